@@ -1,0 +1,93 @@
+package jsonscan
+
+import (
+	"bytes"
+	"unicode/utf16"
+	"unicode/utf8"
+)
+
+func hasEscape(raw []byte) bool { return bytes.IndexByte(raw, '\\') >= 0 }
+
+// Unescape appends the text that the inside of a JSON string stands for.
+// Invalid UTF-8 becomes U+FFFD, and an escape that is cut short is dropped.
+func Unescape(dst, raw []byte) []byte {
+	for len(raw) > 0 {
+		r, size := rune(raw[0]), 1
+		switch {
+		case r == '\\':
+			if r, size = escaped(raw); size == 0 {
+				return dst
+			}
+		case r >= utf8.RuneSelf:
+			r, size = utf8.DecodeRune(raw)
+		}
+		dst, raw = utf8.AppendRune(dst, r), raw[size:]
+	}
+	return dst
+}
+
+// escaped reads the escape that raw starts with. Its size is 0 if it is cut.
+func escaped(raw []byte) (r rune, size int) {
+	if len(raw) < 2 {
+		return 0, 0
+	}
+	if raw[1] != 'u' {
+		if i := bytes.IndexByte([]byte("bfnrt"), raw[1]); i >= 0 {
+			return rune("\b\f\n\r\t"[i]), 2
+		}
+		return rune(raw[1]), 2
+	}
+	if len(raw) < 6 {
+		return 0, 0
+	}
+	r = hex4(raw[2:])
+	if utf16.IsSurrogate(r) && len(raw) >= 12 && raw[6] == '\\' && raw[7] == 'u' {
+		if pair := utf16.DecodeRune(r, hex4(raw[8:])); pair != utf8.RuneError {
+			return pair, 12
+		}
+	}
+	return r, 6
+}
+
+func hex4(p []byte) (r rune) {
+	for _, c := range p[:4] {
+		r = r<<4 | hexDigit(c)
+	}
+	return r
+}
+
+func hexDigit(c byte) rune { return rune(c&0xf+9*(c>>6)) & 0xf }
+
+// A Length measures escaped text as it will be once unescaped, when an escape
+// may be split between pieces. The zero value is ready for use.
+type Length struct {
+	backslash bool
+	digits    uint8 // still due in a \u escape
+	code      rune
+}
+
+// Add returns how many bytes of text the next piece completes.
+func (l *Length) Add(raw []byte) (n int) {
+	for _, c := range raw {
+		switch {
+		case l.digits > 0:
+			l.code = l.code<<4 | hexDigit(c)
+			if l.digits--; l.digits > 0 {
+				continue
+			}
+			if utf16.IsSurrogate(l.code) {
+				n += 2 // half of a four-byte character
+			} else {
+				n += utf8.RuneLen(l.code)
+			}
+		case l.backslash && c == 'u':
+			*l = Length{digits: 4}
+		case c == '\\' && !l.backslash:
+			l.backslash = true
+		default:
+			l.backslash = false
+			n++
+		}
+	}
+	return n
+}

@@ -1,0 +1,87 @@
+// Package jsonscan picks values out of JSON that arrives in pieces, in one
+// pass, without allocating and in memory that does not depend on the input.
+//
+// A [Schema] names the paths of interest. Everything else is skipped by
+// counting brackets, so a skipped part may be of any size or depth. On valid
+// JSON a scanner sees what encoding/json sees. It is not a validator: it
+// accepts bare words such as NaN, and does not check what it skips.
+package jsonscan
+
+import (
+	"fmt"
+	"strings"
+)
+
+// maxDepth bounds the paths of a schema, not the input.
+const maxDepth = 10
+
+// A Field says what to do with the value at one path. Every function is
+// optional, and none may keep the bytes that it is given.
+type Field[T any] struct {
+	// Value is called with each scalar, and at the opening of a container.
+	Value func(*T, Value)
+	// Text takes a string of any length, in pieces and still escaped. Value
+	// then sees that string's end, without its bytes.
+	Text func(*T, []byte)
+	// Source passes a container's source to Text as well.
+	Source bool
+	// Close is called at the end of an object.
+	Close func(*T)
+}
+
+// Fields maps paths to their handling. "" is the document, "a.b" is a member
+// of a member, and "a[]" is each element of an array.
+type Fields[T any] map[string]Field[T]
+
+// A Schema is a compiled set of paths. It is safe to share.
+type Schema[T any] struct{ root node[T] }
+
+type node[T any] struct {
+	Field[T]
+	key     string
+	members []*node[T]
+	element *node[T]
+}
+
+// Compile merges sets of fields. Where two name a path, the later wins.
+func Compile[T any](sets ...Fields[T]) *Schema[T] {
+	s := new(Schema[T])
+	for _, set := range sets {
+		for path, field := range set {
+			s.root.descend(path).Field = field
+		}
+	}
+	return s
+}
+
+func (n *node[T]) descend(path string) *node[T] {
+	steps := strings.FieldsFunc(strings.ReplaceAll(path, "[]", ".[]"), func(r rune) bool { return r == '.' })
+	if len(steps) >= maxDepth {
+		panic(fmt.Sprintf("jsonscan: path %q is too deep", path))
+	}
+	for _, step := range steps {
+		next := n.element
+		if step != "[]" {
+			next = n.member([]byte(step))
+		}
+		if next == nil {
+			next = &node[T]{key: step}
+			if step == "[]" {
+				n.element = next
+			} else {
+				n.members = append(n.members, next)
+			}
+		}
+		n = next
+	}
+	return n
+}
+
+func (n *node[T]) member(key []byte) *node[T] {
+	for _, m := range n.members {
+		if len(m.key) == len(key) && m.key[0] == key[0] && m.key == string(key) {
+			return m
+		}
+	}
+	return nil
+}

@@ -1,0 +1,196 @@
+package wire
+
+import (
+	"strings"
+	"time"
+	"unicode/utf8"
+
+	"github.com/tpsproxy/tpsproxy/internal/jsonscan"
+)
+
+// A Dialect is one API's way of writing replies.
+type Dialect struct {
+	// Endpoint is the dialect's name in records.
+	Endpoint string
+	// Generates is false where a reply has no output tokens.
+	Generates bool
+	// StreamsByDefault is true where a request must opt out of a stream.
+	StreamsByDefault bool
+
+	schema *jsonscan.Schema[document]
+}
+
+type (
+	field  = jsonscan.Field[document]
+	fields = jsonscan.Fields[document]
+	value  = jsonscan.Value
+)
+
+// compile builds a dialect's schema. settle runs at the end of each document,
+// when every field is known whatever their order, and completes the event.
+func compile(settle func(*document), sets ...fields) *jsonscan.Schema[document] {
+	all := fields{
+		"": {Close: func(d *document) { settle(d); d.emit() }},
+		"error": {Value: func(d *document, v value) {
+			d.Failed = d.Failed || v.Kind == jsonscan.Object || v.Kind == jsonscan.String && len(v.Raw) > 0
+		}},
+	}
+	for _, set := range sets {
+		for path, f := range set {
+			all[path] = f
+		}
+	}
+	// A reply may be an array of documents, and [DONE] reads as an array too.
+	inArray := under("[]", all)
+	inArray["[]"] = field{Close: all[""].Close, Value: func(d *document, v value) {
+		if v.IsWord("DONE") {
+			d.Done = true
+			d.emit()
+		}
+	}}
+	return jsonscan.Compile(all, inArray)
+}
+
+// under moves a set of fields below a path.
+func under(prefix string, set fields) fields {
+	moved := fields{}
+	for path, f := range set {
+		moved[prefix+"."+path] = f
+	}
+	return moved
+}
+
+// document is the event being read, and what a dialect needs to complete it.
+type document struct {
+	Event
+	reply *Reply
+	notes
+}
+
+// notes are facts that mean something only once the whole document is known.
+type notes struct {
+	choice Choice
+	length jsonscan.Length
+	// reasoningField is the first of two synonyms that held reasoning.
+	reasoningField uint8
+	kind           kind
+	// Counts and times that dialects fold into Usage.
+	total, cacheWrites, evaluated, decoded, cacheHits Count
+}
+
+// kind is what a dialect with typed events makes of an event's type.
+type kind uint8
+
+const (
+	otherKind kind = iota
+	answerKind
+	reasoningKind
+	openingKind
+	closingKind
+)
+
+func (d *document) emit() {
+	d.reply.deliver(&d.Event)
+	d.clear()
+}
+
+func (d *document) clear() {
+	d.Event, d.notes = Event{Choices: d.Choices[:0]}, notes{}
+}
+
+// endChoice adds the choice that was being read to the event.
+func (d *document) endChoice() {
+	if len(d.Choices) < MaxChoices && d.choice.Index < MaxChoices {
+		d.Choices = append(d.Choices, d.choice)
+	} else {
+		d.reply.fail(errTooManyChoices)
+	}
+	d.choice, d.reasoningField = Choice{}, 0
+}
+
+// text samples a piece of output and returns its length.
+func (d *document) text(raw []byte) int {
+	d.reply.Sample.add(raw)
+	return d.length.Add(raw)
+}
+
+func (d *document) finish(reason string) {
+	d.choice.Finished = true
+	if d.reply.FinishReason == "" {
+		d.reply.FinishReason = clip(reason, maxReasonBytes)
+	}
+}
+
+// Bounds on the server's words that are kept, and on its numbers.
+const (
+	maxNameBytes   = 256
+	maxReasonBytes = 64
+	maxCount       = 1 << 40
+	maxDuration    = 1000 * time.Hour
+)
+
+func clip(s string, limit int) string {
+	if len(s) <= limit {
+		return s
+	}
+	for !utf8.RuneStart(s[limit]) {
+		limit--
+	}
+	return strings.Clone(s[:limit])
+}
+
+// Fields that several dialects have.
+var (
+	answer       = field{Text: func(d *document, raw []byte) { d.choice.Answer += d.text(raw) }}
+	answerOrJSON = field{Text: answer.Text, Source: true}
+	reasoning    = field{Text: func(d *document, raw []byte) { d.choice.Reasoning += d.text(raw) }}
+	tokenID      = field{Value: func(d *document, _ value) { d.choice.TokenIDs++ }}
+
+	choiceIndex = field{Value: func(d *document, v value) {
+		n, _ := v.Uint()
+		d.choice.Index = int(min(n, MaxChoices))
+	}}
+	finishReason = field{Value: func(d *document, v value) {
+		if v.Kind == jsonscan.String && len(v.Raw) > 0 { // TGI sends "" until the end
+			d.finish(v.Str())
+		}
+	}}
+
+	identity = fields{
+		"id":    firstName(func(r *Reply) *string { return &r.ID }),
+		"model": firstName(func(r *Reply) *string { return &r.Model }),
+	}
+
+	inputTokens     = count(func(d *document) *Count { return &d.Usage.Input })
+	cachedTokens    = count(func(d *document) *Count { return &d.Usage.Cached })
+	outputTokens    = count(func(d *document) *Count { return &d.Usage.Output })
+	reasoningTokens = count(func(d *document) *Count { return &d.Usage.Reasoning })
+)
+
+func firstName(place func(*Reply) *string) field {
+	return field{Value: func(d *document, v value) {
+		if name := place(d.reply); *name == "" {
+			*name = clip(v.Str(), maxNameBytes)
+		}
+	}}
+}
+
+func count(place func(*document) *Count) field {
+	return field{Value: func(d *document, v value) {
+		if n, ok := v.Uint(); ok && n <= maxCount {
+			*place(d) = Count{int(n), true}
+		}
+	}}
+}
+
+func duration(unit time.Duration, place func(*Usage) *time.Duration) field {
+	return field{Value: func(d *document, v value) {
+		if n, ok := v.Float(); ok && n > 0 && n*float64(unit) < float64(maxDuration) {
+			*place(&d.Usage) = time.Duration(n * float64(unit))
+		}
+	}}
+}
+
+func prefillTime(u *Usage) *time.Duration { return &u.Prefill }
+func decodeTime(u *Usage) *time.Duration  { return &u.Decode }
+func loadTime(u *Usage) *time.Duration    { return &u.Load }

@@ -1,0 +1,86 @@
+package wire
+
+import "github.com/tpsproxy/tpsproxy/internal/jsonscan"
+
+// responses is OpenAI's Responses API. In a stream only deltas are output:
+// the ".done" events and the last event repeat it.
+var responses = &Dialect{Endpoint: "responses", Generates: true, schema: compile(settleResponses,
+	identity, under("response", identity),
+	responseSummary, under("response", responseSummary),
+	timings,
+	fields{
+		"type":  {Value: responsesType},
+		"delta": answer,
+		"item.name": {Value: func(d *document, v value) {
+			if v.Kind == jsonscan.String {
+				d.choice.Answer += len(v.Raw)
+			}
+		}},
+
+		"output[].content[].text":    answer,
+		"output[].content[].refusal": answer,
+		"output[].summary[].text":    reasoning,
+		"output[].name":              answer,
+		"output[].arguments":         answer,
+		"output[].input":             answer,
+		"output": {Value: func(d *document, v value) {
+			if v.Kind == jsonscan.Array {
+				d.kind = answerKind
+			}
+		}},
+	},
+)}
+
+var responseSummary = fields{
+	"status": {Value: func(d *document, v value) {
+		switch {
+		case v.IsString("failed"):
+			d.Failed = true
+		case v.IsString("completed"), v.IsString("incomplete"), v.IsString("cancelled"):
+			d.finish(v.Str())
+		}
+	}},
+	"usage.input_tokens":                           inputTokens,
+	"usage.input_tokens_details.cached_tokens":     cachedTokens,
+	"usage.output_tokens":                          outputTokens,
+	"usage.output_tokens_details.reasoning_tokens": reasoningTokens,
+}
+
+var responseKinds = map[string]kind{
+	"response.output_text.delta":                answerKind,
+	"response.refusal.delta":                    answerKind,
+	"response.function_call_arguments.delta":    answerKind,
+	"response.custom_tool_call_input.delta":     answerKind,
+	"response.mcp_call_arguments.delta":         answerKind,
+	"response.code_interpreter_call_code.delta": answerKind,
+	"response.output_item.added":                answerKind, // for a tool's name
+	"response.reasoning_text.delta":             reasoningKind,
+	"response.reasoning_summary_text.delta":     reasoningKind,
+	"response.completed":                        closingKind,
+	"response.incomplete":                       closingKind,
+}
+
+func responsesType(d *document, v value) {
+	if v.Kind != jsonscan.String {
+		return
+	}
+	var buf [64]byte
+	name := jsonscan.Unescape(buf[:0], v.Raw)
+	d.kind = responseKinds[string(name)]
+	d.Failed = d.Failed || string(name) == "error" || string(name) == "response.failed"
+}
+
+func settleResponses(d *document) {
+	c := &d.choice
+	switch d.kind {
+	case answerKind:
+	case reasoningKind:
+		c.Reasoning, c.Answer = c.Answer, 0
+	case closingKind:
+		c.Finished, d.Done = true, true
+	default:
+		c.Answer = 0 // audio, or the repeat of a tool's name
+	}
+	settleTimings(d)
+	d.endChoice()
+}
