@@ -1,0 +1,186 @@
+// Package proxy forwards HTTP to one upstream, unchanged and unbuffered, and
+// shows the bytes to a [Tap].
+//
+// Every method and path goes to the upstream. Each piece of a reply is flushed
+// as it arrives, a request's body is streamed, and no request has a deadline.
+// Only Host, X-Forwarded-For, hop-by-hop headers and a Location that names the
+// upstream differ between the two sides. A request is never sent twice.
+//
+// The package knows nothing of what the bytes mean, and it does not balance,
+// route, cache or authenticate.
+package proxy
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"io"
+	"log"
+	"net/http"
+	"net/http/httputil"
+	"net/url"
+	"strings"
+	"time"
+)
+
+// Config describes a [Proxy]. Only Upstream is required.
+type Config struct {
+	// Upstream is an http or https URL. Its path goes before each request's.
+	Upstream *url.URL
+	// PreserveHost sends the client's Host in place of the upstream's.
+	PreserveHost bool
+	// TLS is used for an https upstream. Nil trusts the system's roots.
+	TLS *tls.Config
+	// Tap is called when a request's headers have arrived, and may return nil.
+	// It must not keep or change the request.
+	Tap func(r *http.Request, at time.Time) Tap
+	// Edit, if set, stands between the proxy and the upstream.
+	Edit Editor
+	// OnUpstreamError is told why the upstream gave no reply, or broke one off.
+	OnUpstreamError func(error)
+	// OnTapPanic is told of a panic in a tap. The request goes on.
+	OnTapPanic func(error)
+}
+
+// An Editor sends a request by way of upstream, and may change it first. If it
+// returns a filter, the client gets the reply's body through it. The tap sees
+// the client's request and the upstream's reply.
+type Editor func(r *http.Request, upstream http.RoundTripper) (*http.Response, Filter, error)
+
+// A Filter returns what the client should get of the next piece of a reply.
+// On the last call it must return whatever it has held back.
+type Filter func(piece []byte, last bool) []byte
+
+// A Proxy is an [http.Handler] for one upstream.
+type Proxy struct {
+	cfg    Config
+	prefix string // the upstream's path, escaped
+	conns  *pool
+}
+
+// New returns a proxy. It does not contact the upstream.
+func New(cfg Config) (*Proxy, error) {
+	u := cfg.Upstream
+	if u == nil || u.Host == "" || u.Scheme != "http" && u.Scheme != "https" {
+		return nil, errors.New("proxy: the upstream must be an http or https URL")
+	}
+	return &Proxy{cfg: cfg, prefix: strings.TrimRight(u.EscapedPath(), "/"), conns: newPool(u, cfg.TLS)}, nil
+}
+
+// Close closes the idle connections to the upstream, and keeps no more.
+func (p *Proxy) Close() { p.conns.close() }
+
+// ServeHTTP forwards one request. Like [httputil.ReverseProxy], it panics with
+// [http.ErrAbortHandler] to break the transfer when the upstream does.
+//
+// To cut requests short at shutdown, cancel their context with the cause
+// [http.ErrServerClosed].
+func (p *Proxy) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	x := &exchange{proxy: p, client: clientWriter{w}, in: r}
+	x.tap.open(&p.cfg, r, time.Now())
+	defer x.tap.end(errAbandoned)
+
+	reply, err := x.send()
+	switch {
+	case err != nil:
+		x.refuse(err)
+	case reply != nil:
+		x.relay(reply)
+	default: // a tunnel, which has closed
+		x.tap.end(nil)
+	}
+	x.finishUpload()
+}
+
+var (
+	errAbandoned = errors.New("the handler panicked")
+	errHandled   = errors.New("the reply is relayed by the exchange")
+	discardLog   = log.New(io.Discard, "", 0)
+)
+
+// An exchange is one request and its reply.
+type exchange struct {
+	proxy  *Proxy
+	client clientWriter
+	in     *http.Request
+	tap    guardedTap
+	upload upload
+	filter Filter
+	// sized is set once the client has a whole reply of declared length.
+	sized bool
+}
+
+// send returns the upstream's reply, or nil after an upgraded connection.
+//
+// ReverseProxy cleans the headers, passes 1xx replies on and runs tunnels. The
+// body is taken from it, because its fixed buffer would have to be either large
+// for every open stream or small enough to split events.
+func (x *exchange) send() (reply *http.Response, err error) {
+	if err := x.admit(); err != nil {
+		return nil, err
+	}
+	// Otherwise net/http discards the rest of an upload once the reply starts.
+	// HTTP/2 is always full duplex and says so with an error.
+	_ = http.NewResponseController(x.client.ResponseWriter).EnableFullDuplex()
+
+	var body io.ReadCloser
+	forwarder := httputil.ReverseProxy{
+		Rewrite:   x.rewrite,
+		Transport: x,
+		ErrorLog:  discardLog,
+		ModifyResponse: func(r *http.Response) error {
+			if r.StatusCode == http.StatusSwitchingProtocols {
+				x.tap.replyHeader(r.StatusCode, r.Header, time.Now())
+				return nil
+			}
+			reply, body, r.Body = r, r.Body, http.NoBody
+			return errHandled
+		},
+		ErrorHandler: func(_ http.ResponseWriter, _ *http.Request, cause error) { err = cause },
+	}
+	forwarder.ServeHTTP(&x.client, x.in)
+	if reply == nil {
+		return nil, err
+	}
+	reply.Body = body
+	return reply, nil
+}
+
+// RoundTrip implements [http.RoundTripper].
+func (x *exchange) RoundTrip(out *http.Request) (reply *http.Response, err error) {
+	if edit := x.proxy.cfg.Edit; edit != nil {
+		reply, x.filter, err = edit(out, x.proxy.conns)
+		return reply, err
+	}
+	return x.proxy.conns.RoundTrip(out)
+}
+
+// blame says whose doing an error on the upstream's side was: the server's, the
+// client's or the upstream's own.
+func (x *exchange) blame(err error) error {
+	switch cause := context.Cause(x.in.Context()); {
+	case errors.Is(cause, http.ErrServerClosed):
+		return http.ErrServerClosed
+	case cause != nil, x.upload.failed.Load():
+		return context.Canceled
+	}
+	// Not wrapped: a tap must not mistake it for one of the two above.
+	err = fmt.Errorf("upstream %s: %s", x.proxy.cfg.Upstream.Host, err.Error())
+	if report := x.proxy.cfg.OnUpstreamError; report != nil {
+		report(err)
+	}
+	return err
+}
+
+// clientWriter leaves "100 Continue" to net/http, which sends it when the body
+// is first read. Passing the upstream's on as well would send it twice.
+type clientWriter struct{ http.ResponseWriter }
+
+func (w *clientWriter) WriteHeader(status int) {
+	if status != http.StatusContinue {
+		w.ResponseWriter.WriteHeader(status)
+	}
+}
+
+func (w *clientWriter) Unwrap() http.ResponseWriter { return w.ResponseWriter }

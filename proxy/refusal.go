@@ -1,0 +1,65 @@
+package proxy
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"strconv"
+	"time"
+)
+
+// A refusal is a reply of the proxy's own. It names no address: the cause goes
+// to the operator, not to the client.
+type refusal struct {
+	status        int
+	code, message string
+}
+
+func (r *refusal) Error() string { return r.message }
+
+var (
+	errConnect     = &refusal{http.StatusMethodNotAllowed, "connect_not_allowed", "CONNECT is not forwarded"}
+	errTarget      = &refusal{http.StatusBadRequest, "bad_request_target", "the request's target is not a path"}
+	errBody        = &refusal{http.StatusBadRequest, "bad_request_body", "the request's body is malformed or was cut short"}
+	errLoop        = &refusal{http.StatusLoopDetected, "proxy_loop", "the request is going round a loop of proxies"}
+	errUnreachable = &refusal{http.StatusBadGateway, "upstream_unavailable", "the upstream could not be reached, or sent no reply"}
+	errShutdown    = &refusal{http.StatusServiceUnavailable, "shutting_down", "the proxy is shutting down"}
+)
+
+// refuse answers a request that got no reply from the upstream.
+func (x *exchange) refuse(err error) {
+	var cause error
+	answer, ok := errors.AsType[*refusal](err)
+	if !ok {
+		switch cause = x.blame(err); {
+		case errors.Is(cause, http.ErrServerClosed):
+			answer = errShutdown
+		case !errors.Is(cause, context.Canceled):
+			answer = errUnreachable
+		case x.in.Context().Err() == nil:
+			answer, cause = errBody, nil
+		default:
+			x.tap.end(cause)
+			panic(http.ErrAbortHandler) // returning would send an empty 200
+		}
+	}
+
+	kind := "invalid_request_error"
+	if answer.status >= http.StatusInternalServerError {
+		kind = "upstream_error"
+	}
+	body := fmt.Sprintf(`{"error":{"message":"tpsproxy: %s","type":%q,"param":null,"code":%q}}`+"\n",
+		answer.message, kind, answer.code)
+	h := x.client.Header()
+	h.Set("Content-Type", "application/json")
+	h.Set("Content-Length", strconv.Itoa(len(body)))
+	x.tap.replyHeader(answer.status, h, time.Now())
+	x.tap.end(cause)
+
+	x.closeIfUploading()
+	x.client.WriteHeader(answer.status)
+	_, err = io.WriteString(&x.client, body)
+	x.sized = err == nil && flushed(http.NewResponseController(&x.client))
+}

@@ -1,0 +1,189 @@
+package proxy
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"io"
+	"maps"
+	"net"
+	"net/http"
+	"net/url"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+)
+
+// pieces lends buffers for one read and one write. They are large so that an
+// event is not split, and a stream that is waiting holds none.
+var pieces = sync.Pool{New: func() any { return new([64 << 10]byte) }}
+
+// relay gives the upstream's reply to the client.
+func (x *exchange) relay(reply *http.Response) {
+	defer reply.Body.Close()
+	x.tap.replyHeader(reply.StatusCode, reply.Header, time.Now())
+	announced := x.writeHeader(reply)
+
+	cause := x.copyBody(reply)
+	x.tap.end(cause)
+	if cause != nil {
+		x.breakOff()
+	}
+	x.sized = reply.ContentLength >= 0
+	for name, values := range reply.Trailer {
+		if !slices.Contains(announced, name) {
+			name = http.TrailerPrefix + name
+		}
+		x.client.Header()[name] = values
+	}
+}
+
+// writeHeader returns the names of the trailers that it announced.
+func (x *exchange) writeHeader(reply *http.Response) (trailers []string) {
+	h := x.client.Header()
+	maps.Copy(h, reply.Header)
+	for _, name := range [...]string{"Content-Type", "Date"} {
+		if _, ok := h[name]; !ok {
+			h[name] = nil // or net/http would invent it
+		}
+	}
+	if location := h.Get("Location"); location != "" {
+		h.Set("Location", x.pointBack(location))
+	}
+	if len(reply.Trailer) > 0 {
+		trailers = slices.Sorted(maps.Keys(reply.Trailer))
+		h.Set("Trailer", strings.Join(trailers, ", "))
+	}
+	if x.filter != nil {
+		h.Del("Content-Length")
+	}
+	x.closeIfUploading()
+	x.client.WriteHeader(reply.StatusCode)
+	return trailers
+}
+
+// closeIfUploading gives up the client's connection when a reply starts before
+// the request has ended, since the rest of the request may never be read.
+func (x *exchange) closeIfUploading() {
+	if x.upload.pending() && x.in.ProtoMajor == 1 {
+		x.client.Header().Set("Connection", "close")
+	}
+}
+
+// copyBody returns the cause for [Tap.End].
+func (x *exchange) copyBody(reply *http.Response) error {
+	client := http.NewResponseController(x.client.ResponseWriter)
+	if !bodyHasArrived(reply) && !flushed(client) {
+		return x.clientGone()
+	}
+	for {
+		// On a chunked body, an empty read waits for the next chunk.
+		_, err := reply.Body.Read(nil)
+		buf := pieces.Get().(*[64 << 10]byte)
+		n := 0
+		if err == nil {
+			n, err = reply.Body.Read(buf[:])
+		}
+		delivered := x.deliver(client, buf[:n], err != nil)
+		pieces.Put(buf)
+		switch {
+		case !delivered:
+			return x.clientGone()
+		case errors.Is(err, io.EOF):
+			return nil
+		case err != nil:
+			return x.blame(err)
+		}
+	}
+}
+
+func (x *exchange) deliver(client *http.ResponseController, piece []byte, last bool) bool {
+	tapped := len(piece) > 0
+	if tapped {
+		x.tap.replyBody(piece, time.Now())
+	}
+	if x.filter != nil {
+		piece = x.filter(piece, last)
+	}
+	ok := true
+	if len(piece) > 0 {
+		_, err := x.client.Write(piece)
+		ok = err == nil && flushed(client)
+	}
+	if tapped {
+		x.tap.delivered(time.Now())
+	}
+	return ok
+}
+
+func flushed(client *http.ResponseController) bool {
+	err := client.Flush()
+	return err == nil || errors.Is(err, http.ErrNotSupported)
+}
+
+func (x *exchange) clientGone() error {
+	if errors.Is(context.Cause(x.in.Context()), http.ErrServerClosed) {
+		return http.ErrServerClosed
+	}
+	return context.Canceled
+}
+
+// breakOff ends the reply so that the client cannot take it for whole.
+func (x *exchange) breakOff() {
+	if !x.in.ProtoAtLeast(1, 1) {
+		// Without chunks a close is how a reply ends, so it takes a reset.
+		if conn, _, err := http.NewResponseController(&x.client).Hijack(); err == nil {
+			if secure, ok := conn.(*tls.Conn); ok {
+				conn = secure.NetConn()
+			}
+			if tcp, ok := conn.(interface{ SetLinger(int) error }); ok {
+				_ = tcp.SetLinger(0) // failing that, a close is all there is
+			}
+			_ = conn.Close()
+		}
+	}
+	panic(http.ErrAbortHandler)
+}
+
+// pointBack turns a location on the upstream into the same one on the proxy.
+func (x *exchange) pointBack(location string) string {
+	to, err := url.Parse(location)
+	if err != nil || to.Opaque != "" {
+		return location
+	}
+	upstream := x.proxy.cfg.Upstream
+	rest := location
+	if to.Host != "" {
+		if to.Scheme == "" {
+			to.Scheme = upstream.Scheme
+		}
+		if !strings.EqualFold(address(to), address(upstream)) || x.in.Host == "" {
+			return location
+		}
+		_, rest, _ = strings.Cut(location, "//")
+		rest = rest[strings.IndexAny(rest+"/", "/?#"):]
+	}
+	if inside, ok := strings.CutPrefix(rest, x.proxy.prefix+"/"); ok && !strings.HasPrefix(inside, "/") {
+		rest = "/" + inside
+	}
+	switch {
+	case to.Host == "":
+		return rest
+	case x.in.TLS != nil || x.in.Header.Get("X-Forwarded-Proto") == "https":
+		return "https://" + x.in.Host + rest
+	}
+	return "http://" + x.in.Host + rest
+}
+
+// address returns a URL's host and port, with the scheme's port if it has none.
+func address(u *url.URL) string {
+	port := u.Port()
+	if port == "" {
+		port = "80"
+		if u.Scheme == "https" {
+			port = "443"
+		}
+	}
+	return net.JoinHostPort(u.Hostname(), port)
+}

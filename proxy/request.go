@@ -1,0 +1,128 @@
+package proxy
+
+import (
+	"errors"
+	"io"
+	"net"
+	"net/http"
+	"net/http/httputil"
+	"net/url"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+)
+
+// maxHops is more proxies than any real request has passed.
+const maxHops = 64
+
+// admit refuses the requests that must not be forwarded.
+func (x *exchange) admit() error {
+	if x.in.ContentLength != 0 {
+		x.upload.source, x.upload.tap = x.in.Body, &x.tap
+	}
+	switch r := x.in; {
+	case r.Method == http.MethodConnect:
+		return errConnect
+	case r.URL.Opaque != "":
+		return errTarget
+	case strings.Count(r.Header.Get("X-Forwarded-For"), ",") >= maxHops:
+		return errLoop
+	}
+	return nil
+}
+
+func (x *exchange) rewrite(r *httputil.ProxyRequest) {
+	in, out, p := r.In, r.Out, x.proxy
+	out.URL = &url.URL{
+		Scheme: p.cfg.Upstream.Scheme, Host: p.cfg.Upstream.Host,
+		Path: strings.TrimRight(p.cfg.Upstream.Path, "/") + in.URL.Path,
+		// ReverseProxy has dropped the parameters that it cannot parse.
+		RawQuery: in.URL.RawQuery, ForceQuery: in.URL.ForceQuery,
+	}
+	// RawPath is set whenever the client's spelling is not net/url's. Only
+	// Opaque is sent as it is, but there "//" would start a host name.
+	if in.URL.RawPath != "" {
+		if out.URL.RawPath = p.prefix + in.URL.RawPath; !strings.HasPrefix(out.URL.RawPath, "//") {
+			out.URL.Opaque = out.URL.RawPath
+		}
+	}
+	if !p.cfg.PreserveHost {
+		out.Host = ""
+	}
+
+	for _, name := range [...]string{"Forwarded", "X-Forwarded-For", "X-Forwarded-Host", "X-Forwarded-Proto"} {
+		if values, ok := in.Header[name]; ok {
+			out.Header[name] = values
+		}
+	}
+	if client, _, err := net.SplitHostPort(in.RemoteAddr); err == nil {
+		hops := append(slices.Clip(in.Header["X-Forwarded-For"]), client)
+		out.Header["X-Forwarded-For"] = []string{strings.Join(hops, ", ")}
+	}
+
+	if out.Body != nil {
+		out.Body = &x.upload
+		out.Trailer = in.Trailer // the map that is filled when the body ends
+	}
+}
+
+// upload is the client's body as the upstream's connection reads it.
+type upload struct {
+	source io.Reader // nil if there is no body
+	tap    *guardedTap
+
+	begun, done, failed atomic.Bool
+	// mu is held over each read, so that the handler can take the body back.
+	mu        sync.Mutex
+	takenBack bool
+}
+
+var errReplyOver = errors.New("the reply ended before the request did")
+
+func (u *upload) Read(p []byte) (int, error) {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	if u.takenBack {
+		return 0, errReplyOver
+	}
+	if u.done.Load() {
+		return 0, io.EOF
+	}
+	u.begun.Store(true)
+	asked := time.Now()
+	n, err := u.source.Read(p)
+	u.tap.requestBody(p[:n], time.Since(asked))
+	if errors.Is(err, io.EOF) {
+		u.done.Store(true)
+	} else if err != nil {
+		u.failed.Store(true)
+	}
+	return n, err
+}
+
+// Close leaves the client's body to its server.
+func (*upload) Close() error { return nil }
+
+func (u *upload) pending() bool { return u.source != nil && !u.done.Load() }
+
+// lingerFor bounds the wait for the rest of an upload that has been answered.
+const lingerFor = 5 * time.Second
+
+// finishUpload reads and drops the rest of a body whose reply came early. Many
+// clients read nothing until they have written everything, and would see a
+// broken pipe in place of the reply.
+func (x *exchange) finishUpload() {
+	u := &x.upload
+	if !u.pending() || !x.sized || x.in.ProtoMajor != 1 || !u.begun.Load() && x.in.Header.Get("Expect") != "" {
+		return
+	}
+	if http.NewResponseController(&x.client).SetReadDeadline(time.Now().Add(lingerFor)) != nil {
+		return
+	}
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	u.takenBack = true
+	_, _ = io.Copy(io.Discard, u.source) // the connection closes either way
+}
