@@ -57,6 +57,9 @@ func (s *Sample) thin() {
 	s.shift++
 }
 
+// Empty reports whether there was no text.
+func (s *Sample) Empty() bool { return s.total == 0 }
+
 // Text returns the sampled text, and how many times longer the whole is.
 func (s *Sample) Text() (text string, scale float64) {
 	if s.shift == 0 {

@@ -1,0 +1,58 @@
+package meter
+
+import (
+	"net/http"
+	"strconv"
+	"strings"
+	"unicode/utf8"
+)
+
+const maxLabelBytes = 128
+
+// caller is what a request's headers say of who sent it.
+type caller struct {
+	traceID string
+	retry   *int
+	labels  map[string]string
+}
+
+func readCaller(h http.Header, labelHeaders map[string]string) caller {
+	c := caller{traceID: traceID(h.Get("Traceparent"))}
+	if attempt := h.Get("X-Stainless-Retry-Count"); attempt != "" {
+		if n, err := strconv.ParseUint(attempt, 10, 16); err == nil {
+			c.retry = new(int(n))
+		}
+	}
+	for label, header := range labelHeaders {
+		if value := h.Get(header); value != "" {
+			if c.labels == nil {
+				c.labels = make(map[string]string, len(labelHeaders))
+			}
+			c.labels[label] = labelValue(value)
+		}
+	}
+	return c
+}
+
+// traceID returns the trace of a W3C traceparent, or "" if it is malformed.
+func traceID(traceparent string) string {
+	const length = len("00-0123456789abcdef0123456789abcdef-0123456789abcdef-00")
+	if len(traceparent) < length || traceparent[2] != '-' || traceparent[35] != '-' {
+		return ""
+	}
+	id := traceparent[3:35]
+	if strings.Trim(id, "0123456789abcdef") != "" || strings.Trim(id, "0") == "" {
+		return ""
+	}
+	return strings.Clone(id)
+}
+
+// labelValue makes a header's value short and valid UTF-8.
+func labelValue(value string) string {
+	value = strings.ToValidUTF8(value, "\uFFFD")
+	end := min(len(value), maxLabelBytes)
+	for end < len(value) && !utf8.RuneStart(value[end]) {
+		end--
+	}
+	return strings.Clone(value[:end])
+}

@@ -1,0 +1,171 @@
+package meter
+
+import (
+	"cmp"
+	"net/http"
+	"sync"
+	"time"
+
+	"github.com/tpsproxy/tpsproxy/meter/internal/wire"
+)
+
+// An Exchange measures one request. Its methods are safe for concurrent use,
+// keep none of their arguments, and do nothing after End. A panic inside one is
+// reported to the observers and costs only this measurement.
+type Exchange struct {
+	meter   *Meter
+	dialect *wire.Dialect // nil on other paths
+	caller  caller
+	arrived time.Time
+	seat    seat
+
+	mu sync.Mutex // guards the rest
+	// uploading is the time spent waiting for the client's body.
+	uploading time.Duration
+	request   wire.Request
+	status    int
+	reading   bool // the reply is a success that the dialect can describe
+	reply     wire.Reply
+	stream    stream
+	panicked  bool
+	ended     bool
+
+	model    string
+	named    bool // by the reply itself
+	flows    []Flow
+	reported int // tokens given to flows
+}
+
+// RequestBody takes the next piece of the request's body, and how long the
+// client took to provide it. That wait is not counted as the engine's.
+func (x *Exchange) RequestBody(p []byte, waited time.Duration) {
+	x.mu.Lock()
+	defer x.unlock()
+	if x.ended || x.panicked {
+		return
+	}
+	if x.status == 0 {
+		x.uploading += waited
+	}
+	if x.dialect == nil || x.request.Complete() {
+		return
+	}
+	if x.request.Write(p); x.request.Complete() && !x.named {
+		x.setModel(x.meter.models.lookup(x.request.Model))
+	}
+}
+
+// ReplyHeader takes the final status and headers of the reply.
+func (x *Exchange) ReplyHeader(status int, header http.Header, at time.Time) {
+	x.mu.Lock()
+	defer x.unlock()
+	if x.ended || x.status != 0 {
+		return
+	}
+	x.status = status
+	x.uploading = min(x.uploading, at.Sub(x.arrived))
+	if x.dialect != nil && status/100 == 2 {
+		x.reading = true
+		x.stream.echo = x.request.Echo
+		x.reply.Open(x.dialect, header.Get("Content-Type"), header.Get("Content-Encoding"), x.onEvent)
+	}
+}
+
+// ReplyBody takes the bytes that one read of the reply returned, and when.
+func (x *Exchange) ReplyBody(p []byte, at time.Time) {
+	x.mu.Lock()
+	defer x.unlock()
+	if x.ended || x.panicked || !x.reading {
+		return
+	}
+	x.stream.beginRead(at.Sub(x.arrived))
+	x.reply.Write(p)
+	x.reportTokens(x.stream.tokens, at)
+}
+
+// Delivered says that the write of the last piece to the client is over. A
+// caller that cannot tell need not call it, and loses only [NoRateSlowClient].
+func (x *Exchange) Delivered(at time.Time) {
+	x.mu.Lock()
+	defer x.unlock()
+	if !x.ended && x.reading {
+		x.stream.endWrite(at.Sub(x.arrived))
+	}
+}
+
+// End finishes the measurement. The cause is nil after a whole reply,
+// [context.Canceled] if the client left, [http.ErrServerClosed] at shutdown,
+// and else the upstream's failure.
+func (x *Exchange) End(cause error, at time.Time) {
+	x.mu.Lock()
+	already := x.ended
+	x.ended = true // from here on x is this call's alone
+	x.mu.Unlock()
+	if !already {
+		x.meter.contained(func() { x.conclude(cause, at) })
+	}
+}
+
+// unlock must be deferred directly, so that it can recover.
+func (x *Exchange) unlock() {
+	v := recover()
+	x.panicked = x.panicked || v != nil
+	x.mu.Unlock()
+	if v != nil {
+		x.meter.report(panicError(v))
+	}
+}
+
+func (x *Exchange) onEvent(e *wire.Event) {
+	if !x.named && x.reply.Model != "" && !e.Failed {
+		x.named = true
+		if x.request.Complete() {
+			x.meter.models.learn(x.request.Model, x.reply.Model)
+		}
+		x.setModel(x.reply.Model)
+	}
+	if x.model == "" {
+		x.setModel(UnknownModel)
+	}
+	x.stream.add(e, x.flows)
+}
+
+func (x *Exchange) setModel(model string) {
+	if model == x.model {
+		return
+	}
+	x.model, x.flows = model, x.flows[:0]
+	source := Source{Model: model, Endpoint: x.endpoint(), Labels: x.caller.labels, Start: x.arrived}
+	for _, o := range x.meter.observers {
+		if o.Flow != nil {
+			x.flows = append(x.flows, o.Flow(source))
+		}
+	}
+}
+
+// reportTokens brings the flows up to a total.
+func (x *Exchange) reportTokens(total int, at time.Time) {
+	if n := total - x.reported; n != 0 {
+		x.reported = total
+		for _, f := range x.flows {
+			f.Tokens(n, at)
+		}
+	}
+}
+
+func (x *Exchange) endpoint() string {
+	if x.dialect == nil {
+		return otherEndpoint
+	}
+	return cmp.Or(x.reply.Endpoint, x.dialect.Endpoint)
+}
+
+func (x *Exchange) askedForStream() bool { return x.request.Complete() && x.request.Stream }
+
+// streamed is the reply's form, or the one asked for while there is no reply.
+func (x *Exchange) streamed() bool {
+	if x.status == 0 {
+		return x.askedForStream()
+	}
+	return x.reply.Streamed
+}

@@ -1,0 +1,141 @@
+package meter
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+	"time"
+)
+
+// State is what a request in flight is doing.
+type State string
+
+// The states. All but the first are those of a stream.
+const (
+	StateUnstreamed State = "unstreamed"
+	StateWaiting    State = "waiting" // no token yet
+	StateStreaming  State = "streaming"
+	StateSlow       State = "slow"    // under its target over the last 5 s
+	StateStalled    State = "stalled" // silent for Config.StallAfter since a token
+)
+
+// A Snapshot is a request in flight at one moment.
+type Snapshot struct {
+	Model, Endpoint string
+	State           State
+	Start           time.Time
+	// FirstOutput is zero until there has been output.
+	FirstOutput time.Time
+	// OutputTokens is the running count, or else one for each output event.
+	OutputTokens int
+	// RecentTPS is one choice's speed over the last 5 s, or since its first
+	// token. It is nil in the first half second, and while the client lags.
+	RecentTPS *float64
+}
+
+// InFlight returns the generation and embedding requests that have not ended,
+// in no order.
+func (m *Meter) InFlight(now time.Time) []Snapshot {
+	m.mu.Lock()
+	exchanges := slices.AppendSeq(make([]*Exchange, 0, len(m.inFlight)), maps.Keys(m.inFlight))
+	m.mu.Unlock()
+
+	all := make([]Snapshot, 0, len(exchanges))
+	for _, x := range exchanges {
+		if s, ok := x.snapshot(now); ok {
+			if s.State == stateJudgeable {
+				s.State = StateStreaming
+				if *s.RecentTPS < m.cfg.Targets(s.Model).OutputTPS {
+					s.State = StateSlow
+				}
+			}
+			all = append(all, s)
+		}
+	}
+	return all
+}
+
+// stateJudgeable is streaming or slow, as the target decides.
+const stateJudgeable State = ""
+
+func (x *Exchange) snapshot(at time.Time) (Snapshot, bool) {
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	if x.ended {
+		return Snapshot{}, false
+	}
+	s, now := &x.stream, at.Sub(x.arrived)
+	shot := Snapshot{
+		Model: cmp.Or(x.model, UnknownModel), Endpoint: x.endpoint(), State: StateStreaming,
+		Start: x.arrived.Add(x.uploading), OutputTokens: s.tokens,
+	}
+	if s.pieces > 0 {
+		shot.FirstOutput = x.arrived.Add(s.first)
+	}
+	switch {
+	case !x.streamed():
+		shot.State = StateUnstreamed
+	case x.unmeasured() || s.complete():
+	case s.pieces == 0:
+		shot.State = StateWaiting
+	case s.writing && now-s.now >= blockedWrite, s.unblocked > 0 && now-s.unblocked < recentWindow:
+		// The client is holding the stream up, so nothing is known of the engine.
+	default:
+		shot.RecentTPS = s.recentRate(now)
+		if now-max(s.latest, s.unblocked) >= x.meter.cfg.StallAfter {
+			shot.State = StateStalled
+		} else if now-s.first >= recentWindow {
+			shot.State = stateJudgeable
+		}
+	}
+	return shot, true
+}
+
+const (
+	recentWindow = 5 * time.Second
+	historyStep  = 500 * time.Millisecond
+	historySteps = int(recentWindow/historyStep) + 1
+)
+
+// progress is the tokens so far for the sake of a live speed. Without a running
+// count an event may hold many, so the text sets a floor: six bytes to a token
+// is more than any language averages.
+func (s *stream) progress() int {
+	if s.tokens > s.pieces {
+		return s.tokens
+	}
+	return max(s.tokens, s.bytes/6)
+}
+
+func (s *stream) recentRate(now time.Duration) *float64 {
+	age := now - s.first
+	if age < historyStep {
+		return nil
+	}
+	step := int(max(age-recentWindow, 0) / historyStep)
+	tokens := max(s.progress()-s.recent.before(step, s.progress()), 0)
+	span := age - time.Duration(step)*historyStep
+	return figure(float64(tokens) / float64(max(s.seen-s.finished, 1)) / span.Seconds())
+}
+
+// history holds a stream's progress at the start of each recent step.
+type history struct {
+	step     int
+	progress [historySteps]int32 // by step, in a ring
+}
+
+// note must come before each piece of output, with the stream's age.
+func (h *history) note(age time.Duration, progress int) {
+	now := int(age / historyStep)
+	for h.step = max(h.step, now-historySteps); h.step < now; h.step++ {
+		h.progress[(h.step+1)%historySteps] = int32(progress)
+	}
+}
+
+// before returns the progress at the start of a step, given that of now.
+func (h *history) before(step, progress int) int {
+	if step > h.step {
+		return progress
+	}
+	return int(h.progress[max(step, h.step-historySteps+1)%historySteps])
+}

@@ -1,0 +1,188 @@
+// Package meter turns the bytes and arrival times of an inference request into
+// a [Record] of its token counts and speeds.
+//
+// A [Meter] watches one upstream. [Meter.Begin] starts an [Exchange], which is
+// shown the request and the reply as they pass, and which package proxy accepts
+// as a tap. Records and live token counts go to each [Observer].
+//
+// Every time is passed in: the package reads no clock and opens no socket. It
+// gives a right number or no number, and keeps no text beyond a small sample,
+// in memory, for the length of a request.
+package meter
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"net/http"
+	"runtime/debug"
+	"sync"
+	"time"
+
+	"github.com/tpsproxy/tpsproxy/meter/internal/wire"
+)
+
+// Config describes a [Meter]. The zero value works.
+type Config struct {
+	// Upstream and Instance name the engine and this process in records.
+	Upstream, Instance string
+	// Targets returns the objectives for a model. Nil means 10 tokens a second
+	// and 2 s to the first token.
+	Targets func(model string) Targets
+	// StallAfter is the silence after which a stream is stalled. Zero means 15 s.
+	StallAfter time.Duration
+	// LabelHeaders maps the name of a label to the request header that holds it.
+	LabelHeaders map[string]string
+	// CountTokens counts a sample of text where the server gives no count. It is
+	// called from one goroutine at a time, and never in a request's path. Nil
+	// means four bytes to a token.
+	CountTokens func(text string) (int, error)
+	// CommonTokenizer counts every reply with CountTokens as well, so that
+	// models with different tokenizers can be compared.
+	CommonTokenizer bool
+}
+
+// Targets are the objectives that a request is judged by.
+type Targets struct {
+	OutputTPS float64
+	TTFT      time.Duration
+}
+
+// An Observer is told what a meter finds. Any function may be nil. They are
+// called concurrently, mostly in a request's path, and must not block.
+type Observer struct {
+	// Record gets each finished request to a generation or embedding endpoint.
+	// It may keep the record but not change it.
+	Record func(*Record)
+	// Other gets each finished request to any other path. Only the fields up to
+	// Outcome, and DurationS, are set.
+	Other func(*Record)
+	// Flow is called when a request's model becomes known or changes, and
+	// returns where its output is reported while it runs.
+	Flow func(Source) Flow
+	// Error is told of each measurement that was lost or degraded.
+	Error func(error)
+}
+
+// A Source is where tokens come from, as far as is known.
+type Source struct {
+	Model, Endpoint string
+	Labels          map[string]string
+	Start           time.Time
+}
+
+// A Flow takes one request's output as it arrives.
+type Flow interface {
+	// Tokens adds n tokens. It is negative when too many were reported before.
+	// In the end a request's tokens add up to its record's OutputTokens.
+	Tokens(n int, at time.Time)
+	// Gap reports the time between two output events of one choice.
+	Gap(time.Duration)
+}
+
+// A Meter measures the requests to one upstream. It is safe for concurrent use.
+type Meter struct {
+	cfg       Config
+	observers []Observer
+	models    modelNames
+	estimates estimator
+
+	mu       sync.Mutex // guards the rest; never taken for an event
+	inFlight map[*Exchange]struct{}
+	load     occupancy
+}
+
+// New returns a meter.
+func New(cfg Config) *Meter {
+	cfg.StallAfter = cmp.Or(cfg.StallAfter, 15*time.Second)
+	cfg.LabelHeaders = maps.Clone(cfg.LabelHeaders)
+	if cfg.Targets == nil {
+		cfg.Targets = func(string) Targets { return Targets{OutputTPS: 10, TTFT: 2 * time.Second} }
+	}
+	return &Meter{cfg: cfg, inFlight: map[*Exchange]struct{}{}}
+}
+
+// Upstream returns the name that the meter was given.
+func (m *Meter) Upstream() string { return m.cfg.Upstream }
+
+// Targets returns the objectives for a model.
+func (m *Meter) Targets(model string) Targets { return m.cfg.Targets(model) }
+
+// Observe adds an observer. It must be called before the first Begin.
+func (m *Meter) Observe(o Observer) { m.observers = append(m.observers, o) }
+
+// Begin starts to measure a request whose headers arrived at the given time.
+// It does not read r's body or keep r.
+func (m *Meter) Begin(r *http.Request, at time.Time) *Exchange {
+	x := &Exchange{meter: m, arrived: at, caller: readCaller(r.Header, m.cfg.LabelHeaders)}
+	if r.Method == http.MethodPost {
+		x.dialect = wire.Route(r.URL.Path)
+	}
+	if x.dialect == nil {
+		return x
+	}
+	if x.dialect.Generates {
+		x.request.Sample.Blocks, x.reply.Sample.Blocks = promptSampleBlocks, outputSampleBlocks
+		if m.cfg.CommonTokenizer {
+			x.reply.Sample.Blocks = commonSampleBlocks
+		}
+	}
+	x.request.Open(x.dialect)
+
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.inFlight[x] = struct{}{}
+	if x.dialect.Generates {
+		x.seat = m.load.enter(at)
+	}
+	return x
+}
+
+// Wait returns once every ended request has been given to the observers. Those
+// that need a tokenizer are finished in the background.
+func (m *Meter) Wait() { m.estimates.wait() }
+
+// leave takes x out of flight and returns its concurrency, if it has one.
+func (m *Meter) leave(x *Exchange, at time.Time) *float64 {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	delete(m.inFlight, x)
+	if !x.dialect.Generates {
+		return nil
+	}
+	return figure(m.load.leave(x.seat, at))
+}
+
+func (m *Meter) publish(r *Record) {
+	for i := range m.observers {
+		consume := m.observers[i].Record
+		if r.Endpoint == otherEndpoint {
+			consume = m.observers[i].Other
+		}
+		if consume != nil {
+			m.contained(func() { consume(r) })
+		}
+	}
+}
+
+func (m *Meter) report(err error) {
+	for _, o := range m.observers {
+		if o.Error != nil {
+			o.Error(err)
+		}
+	}
+}
+
+// contained runs f, and reports a panic in place of raising it.
+func (m *Meter) contained(f func()) {
+	defer func() {
+		if v := recover(); v != nil {
+			m.report(panicError(v))
+		}
+	}()
+	f()
+}
+
+func panicError[T any](v T) error {
+	return fmt.Errorf("panic while measuring: %v\n%s", v, debug.Stack())
+}

@@ -1,0 +1,46 @@
+package meter
+
+import "time"
+
+// occupancy integrates the number of requests in flight over time, so that the
+// average during any one of them costs a subtraction.
+type occupancy struct {
+	requests int
+	asOf     time.Time
+	// area is in request-nanoseconds. It may wrap: only differences are used.
+	area time.Duration
+}
+
+// A seat is the state of an occupancy when a request entered.
+type seat struct {
+	since time.Time
+	area  time.Duration
+}
+
+func (o *occupancy) enter(at time.Time) seat {
+	if o.requests == 0 {
+		o.asOf = at
+	}
+	o.advance(at)
+	o.requests++
+	return seat{o.asOf, o.area}
+}
+
+// leave returns the average number of requests since s, itself included.
+func (o *occupancy) leave(s seat, at time.Time) float64 {
+	o.advance(at)
+	average := float64(o.requests)
+	if stay := o.asOf.Sub(s.since); stay > 0 {
+		average = float64(o.area-s.area) / float64(stay)
+	}
+	o.requests--
+	return average
+}
+
+// advance never goes back: goroutines bring their times slightly out of order.
+func (o *occupancy) advance(to time.Time) {
+	if elapsed := to.Sub(o.asOf); elapsed > 0 {
+		o.area += time.Duration(o.requests) * elapsed
+		o.asOf = to
+	}
+}

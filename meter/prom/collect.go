@@ -1,0 +1,184 @@
+package prom
+
+import (
+	"maps"
+	"slices"
+	"strconv"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+
+	"github.com/tpsproxy/tpsproxy/meter"
+)
+
+const namespace = "tpsproxy"
+
+var (
+	states = []meter.State{
+		meter.StateUnstreamed, meter.StateWaiting, meter.StateStreaming, meter.StateSlow, meter.StateStalled,
+	}
+	noRateReasons = []meter.NoRate{
+		meter.NoRateUnmeasured, meter.NoRateNoOutput, meter.NoRateNotStreamed, meter.NoRateTooShort,
+		meter.NoRateBurst, meter.NoRateHiddenTokens, meter.NoRateSlowClient,
+	}
+)
+
+// descs describes the counters and gauges.
+type descs struct {
+	output, input, cached, reasoning, goodput, requests, slo *prometheus.Desc
+	noRate, estimated, retries                               *prometheus.Desc
+	aggregate, inFlight, longestWait, targetTPS, targetTTFT  *prometheus.Desc
+	capacity, errors                                         *prometheus.Desc
+}
+
+func newDescs(tenantLabels []string) descs {
+	plain := func(name, help string, labels ...string) *prometheus.Desc {
+		return prometheus.NewDesc(namespace+"_"+name, help, labels, nil)
+	}
+	byModel := func(name, help string, labels ...string) *prometheus.Desc {
+		return plain(name, help, append([]string{"upstream", "model"}, labels...)...)
+	}
+	byTenant := func(name, help string, labels ...string) *prometheus.Desc {
+		return byModel(name, help, slices.Concat(tenantLabels, labels)...)
+	}
+	return descs{
+		output:    byTenant("output_tokens_total", "Output tokens, counted as they flow. Its rate is aggregate TPS."),
+		input:     byTenant("input_tokens_total", "Input tokens of finished requests, cached ones included."),
+		cached:    byTenant("cached_input_tokens_total", "Input tokens that the server said came from its cache."),
+		reasoning: byTenant("reasoning_tokens_total", "Output tokens that the server said were reasoning."),
+		goodput:   byTenant("goodput_tokens_total", "Output tokens of ok replies that missed no objective."),
+		requests:  byTenant("requests_total", "Finished requests.", "endpoint", "outcome", "code"),
+		slo:       byTenant("slo_requests_total", "Finished requests, judged against each objective that applied.", "objective", "result"),
+
+		noRate:    byModel("no_rate_total", "Finished requests whose speed could not be observed.", "reason"),
+		estimated: byModel("estimated_requests_total", "Finished requests whose output tokens are an estimate."),
+		retries:   byModel("client_retries_total", "Finished requests that their SDK marked as a retry."),
+
+		aggregate:   byModel("aggregate_output_tokens_per_second", "Output tokens of all requests in the last 10 s, over 10 s."),
+		inFlight:    byModel("requests_in_flight", "Generation and embedding requests that have not ended.", "state"),
+		longestWait: byModel("longest_wait_seconds", "Age of the oldest stream that has no first token yet."),
+		targetTPS:   byModel("target_output_tokens_per_second", "The speed that each request should reach."),
+		targetTTFT:  byModel("target_time_to_first_token_seconds", "The time within which each stream should start."),
+
+		capacity: plain("capacity_tokens_per_second", "The configured aggregate capacity of the upstream.", "upstream"),
+		errors:   plain("meter_errors_total", "Measurements that were lost or degraded. The requests were not harmed."),
+	}
+}
+
+// A scrape sends constant metrics.
+type scrape chan<- prometheus.Metric
+
+func (s scrape) counter(desc *prometheus.Desc, v int64, labels ...string) {
+	s <- prometheus.MustNewConstMetric(desc, prometheus.CounterValue, float64(v), labels...)
+}
+
+func (s scrape) gauge(desc *prometheus.Desc, v float64, labels ...string) {
+	s <- prometheus.MustNewConstMetric(desc, prometheus.GaugeValue, v, labels...)
+}
+
+// Collect implements [prometheus.Collector].
+func (c *Collector) Collect(ch chan<- prometheus.Metric) {
+	out, now := scrape(ch), c.cfg.Now()
+	out.counter(c.descs.errors, c.errors.Load())
+
+	c.mu.Lock()
+	upstreams := slices.Clone(c.upstreams)
+	c.mu.Unlock()
+	for _, u := range upstreams {
+		inFlight := u.meter.InFlight(now) // first, so that each of its models is listed
+		c.mu.Lock()
+		models := maps.Clone(u.models)
+		c.mu.Unlock()
+
+		if capacity, ok := c.cfg.CapacityTPS[u.meter.Upstream()]; ok {
+			out.gauge(c.descs.capacity, capacity, models[meter.UnknownModel].upstream)
+		}
+		byModel := map[string][]*meter.Snapshot{}
+		for i := range inFlight {
+			name := inFlight[i].Model
+			if models[name] == nil {
+				name = overflow
+			}
+			byModel[name] = append(byModel[name], &inFlight[i])
+		}
+		for name, m := range models {
+			c.collectGauges(out, m, u.meter.Targets(name), byModel[name], now)
+			c.collectCounters(out, m)
+			if m.made.Load() {
+				for _, h := range m.histograms().all {
+					out <- h
+				}
+			}
+		}
+	}
+}
+
+func (c *Collector) collectGauges(out scrape, m *model, targets meter.Targets, inFlight []*meter.Snapshot, now time.Time) {
+	var longestWait time.Duration
+	byState := make([]float64, len(states))
+	for _, s := range inFlight {
+		byState[slices.Index(states, s.State)]++
+		if s.State == meter.StateWaiting {
+			longestWait = max(longestWait, now.Sub(s.Start))
+		}
+	}
+	for i, state := range states {
+		out.gauge(c.descs.inFlight, byState[i], m.upstream, m.name, string(state))
+	}
+	out.gauge(c.descs.longestWait, longestWait.Seconds(), m.upstream, m.name)
+	out.gauge(c.descs.aggregate, m.recent.rate(now), m.upstream, m.name)
+	out.gauge(c.descs.targetTPS, targets.OutputTPS, m.upstream, m.name)
+	out.gauge(c.descs.targetTTFT, targets.TTFT.Seconds(), m.upstream, m.name)
+}
+
+// A statement is a copy of an account, to be sent with no lock held.
+type statement struct {
+	who    tenant
+	output int64
+	counters
+	requests map[requestKind]int64
+}
+
+func (c *Collector) collectCounters(out scrape, m *model) {
+	m.mu.Lock()
+	noRate, estimated, retries := maps.Clone(m.noRate), m.estimated, m.retries
+	statements := make([]statement, 0, len(m.accounts))
+	for who, a := range m.accounts {
+		a.shown = max(a.shown, a.balance.Load())
+		statements = append(statements, statement{who, a.shown, a.counters, maps.Clone(a.requests)})
+	}
+	m.mu.Unlock()
+
+	d := &c.descs
+	for _, reason := range noRateReasons {
+		out.counter(d.noRate, noRate[reason], m.upstream, m.name, string(reason))
+	}
+	out.counter(d.estimated, estimated, m.upstream, m.name)
+	out.counter(d.retries, retries, m.upstream, m.name)
+	for _, s := range statements {
+		labels := append(make([]string, 0, 8), m.upstream, m.name)
+		labels = append(labels, s.who[:len(c.cfg.Labels)]...)
+		out.counter(d.output, s.output, labels...)
+		out.counter(d.input, s.input, labels...)
+		out.counter(d.cached, s.cached, labels...)
+		out.counter(d.reasoning, s.reasoning, labels...)
+		out.counter(d.goodput, s.goodput, labels...)
+		for objective, v := range map[string]verdicts{"output_tps": s.speed, "ttft": s.ttft} {
+			out.counter(d.slo, v.met, append(labels, objective, string(meter.Met))...)
+			out.counter(d.slo, v.missed, append(labels, objective, string(meter.Missed))...)
+		}
+		for kind, n := range s.requests {
+			out.counter(d.requests, n, append(labels, kind.endpoint, string(kind.outcome), code(kind.status))...)
+		}
+	}
+}
+
+func code(status int) string {
+	switch status {
+	case noStatus:
+		return "none"
+	case otherStatus:
+		return overflow
+	}
+	return strconv.Itoa(status)
+}

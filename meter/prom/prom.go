@@ -1,0 +1,160 @@
+// Package prom exports what meters find as Prometheus metrics.
+//
+// A [Collector] watches any number of meters and is registered like any other.
+// The number of series is bounded whatever clients and servers send, a scrape
+// changes nothing, and neither a scrape nor another request can hold up a
+// stream's tokens. docs/metrics.md lists the metrics.
+package prom
+
+import (
+	"cmp"
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+
+	"github.com/tpsproxy/tpsproxy/meter"
+)
+
+const (
+	maxLabels  = 2
+	maxTenants = 50
+	// overflow is the label's value for whatever has no place of its own.
+	overflow = "other"
+)
+
+// Config describes a [Collector]. The zero value works.
+type Config struct {
+	// MaxModels bounds the model names of each upstream. Zero means 100.
+	MaxModels int
+	// Labels names up to two of the records' labels, to be put on the request,
+	// token and SLO counters. At most 50 combinations get series of their own.
+	Labels []string
+	// CapacityTPS is the known aggregate capacity, by upstream.
+	CapacityTPS map[string]float64
+	// Now is the clock of the gauges. Nil means [time.Now].
+	Now func() time.Time
+}
+
+// A Collector is a [prometheus.Collector] of meters.
+type Collector struct {
+	cfg    Config
+	descs  descs
+	errors atomic.Int64
+
+	mu        sync.Mutex // guards the rest; never held while metrics are sent
+	upstreams []*upstream
+	tenants   roster[tenant]
+}
+
+// A tenant is one combination of the values of Config.Labels.
+type tenant [maxLabels]string
+
+type upstream struct {
+	meter  *meter.Meter
+	names  roster[string]
+	models map[string]*model
+}
+
+var (
+	labelName     = regexp.MustCompile(`^[a-zA-Z][a-zA-Z0-9_]*$`)
+	builtInLabels = []string{
+		"upstream", "model", "endpoint", "outcome", "code", "state", "objective", "result", "reason",
+		"rate_source", "prompt_rate_source", "input_size", "concurrency", "le", "quantile", "job", "instance",
+	}
+)
+
+// New returns a collector, or an error if the labels cannot be used.
+func New(cfg Config) (*Collector, error) {
+	if len(cfg.Labels) > maxLabels {
+		return nil, fmt.Errorf("at most %d labels are allowed", maxLabels)
+	}
+	for i, name := range cfg.Labels {
+		switch {
+		case !labelName.MatchString(name):
+			return nil, fmt.Errorf("%q is not a label name: use letters, digits and underscores", name)
+		case slices.Contains(builtInLabels, name):
+			return nil, fmt.Errorf("%q is a built-in label", name)
+		case slices.Contains(cfg.Labels[:i], name):
+			return nil, fmt.Errorf("the label %q is given twice", name)
+		}
+	}
+	cfg.MaxModels, cfg.Labels = cmp.Or(cfg.MaxModels, 100), slices.Clone(cfg.Labels)
+	if cfg.Now == nil {
+		cfg.Now = time.Now
+	}
+	return &Collector{cfg: cfg, descs: newDescs(cfg.Labels), tenants: newRoster[tenant](maxTenants)}, nil
+}
+
+// Watch exports a meter's findings. It must be called before the meter's first
+// request, and each meter must have its own upstream name.
+func (c *Collector) Watch(m *meter.Meter) {
+	u := &upstream{meter: m, names: newRoster[string](c.cfg.MaxModels), models: map[string]*model{}}
+	c.mu.Lock()
+	c.upstreams = append(c.upstreams, u)
+	c.mu.Unlock()
+	c.find(u, meter.UnknownModel, nil, time.Time{})
+
+	m.Observe(meter.Observer{
+		Record: func(r *meter.Record) {
+			model, account := c.find(u, r.Model, r.Labels, r.Time)
+			model.count(account, r)
+			model.histograms().observe(r)
+		},
+		Other: func(r *meter.Record) {
+			model, account := c.find(u, r.Model, r.Labels, r.Time)
+			model.count(account, r)
+		},
+		Flow: func(s meter.Source) meter.Flow {
+			model, account := c.find(u, s.Model, s.Labels, s.Start)
+			model.expect(account, s.Endpoint)
+			return account
+		},
+		Error: c.CountError,
+	})
+}
+
+// CountError counts a measurement that was lost outside the meters.
+func (c *Collector) CountError(error) { c.errors.Add(1) }
+
+// find returns the series for a model and labels, made if they are new.
+func (c *Collector) find(u *upstream, name string, labels map[string]string, at time.Time) (*model, *account) {
+	var who tenant
+	for i, label := range c.cfg.Labels {
+		who[i] = labels[label]
+	}
+
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if name != meter.UnknownModel && name != overflow {
+		if !u.names.admit(name, at, func(idle string) { delete(u.models, idle) }) {
+			name = overflow
+		}
+	}
+	if who != (tenant{}) && !c.tenants.admit(who, at, c.forgetTenant) {
+		who = tenant{overflow, overflow}
+	}
+	m := u.models[name]
+	if m == nil {
+		m = newModel(strings.ToValidUTF8(u.meter.Upstream(), "\uFFFD"), name)
+		u.models[name] = m
+	}
+	return m, m.account(who)
+}
+
+func (c *Collector) forgetTenant(who tenant) {
+	for _, u := range c.upstreams {
+		for _, m := range u.models {
+			m.forget(who)
+		}
+	}
+}
+
+// Describe implements [prometheus.Collector]. It describes nothing, since the
+// series depend on the traffic.
+func (*Collector) Describe(chan<- *prometheus.Desc) {}

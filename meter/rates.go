@@ -1,0 +1,171 @@
+package meter
+
+import (
+	"cmp"
+	"time"
+)
+
+// The thresholds of docs/definitions.md.
+const (
+	hangAfter      = 2 * time.Second
+	minTokens      = 5
+	minBurstEvents = 3
+	minSpan        = 10 * time.Millisecond
+	maxCredibleTPS = 20_000
+	maxBlockedPart = 0.05
+)
+
+func (w *worksheet) fillTimes() {
+	s := &w.x.stream
+	if !w.x.reply.Streamed || w.x.unmeasured() {
+		return
+	}
+	w.Events = new(s.events)
+	if s.pieces == 0 {
+		return
+	}
+	w.TTFTS = seconds(s.first - w.start)
+	if s.answered {
+		w.TimeToAnswerS = seconds(s.firstAnswer - w.start)
+	}
+	if !s.complete() {
+		w.MaxGapS = seconds(max(s.maxGap, w.end-max(s.latest, s.unblocked)))
+	} else if s.pieces > s.seen {
+		w.MaxGapS = seconds(s.maxGap)
+	}
+}
+
+func (w *worksheet) fillRates() {
+	n, duration := float64(valueOf(w.OutputTokens)), (w.end - w.start).Seconds()
+	if w.OutputTokens != nil {
+		w.E2ETPS = figure(n / duration)
+		if w.InputTokens != nil {
+			w.TotalTPS = figure((float64(*w.InputTokens) + n) / duration)
+		}
+	}
+	if n >= minTokens && w.counts.decodeSteps > 0 {
+		w.EngineOutputTPS = figure(float64(w.counts.decodeSteps) / w.counts.decode.Seconds())
+	}
+
+	seen := w.readersView()
+	switch w.NoRate = cmp.Or(w.unobservable(), seen.objection(&w.x.stream)); {
+	case w.NoRate == "":
+		w.OutputTPS, w.RateSource = figure(seen.rate()), RateObserved
+		w.DecodeTPS = figure(seen.tokens / seen.readers / (w.end - w.x.stream.first).Seconds())
+	case w.EngineOutputTPS != nil:
+		w.OutputTPS, w.RateSource = w.EngineOutputTPS, RateEngine
+	}
+	if w.OutputTPS != nil {
+		w.TPOTS = figure(1 / *w.OutputTPS)
+	}
+	w.fillPromptRate()
+}
+
+// unobservable returns the reason why there was no stream to time, if so.
+func (w *worksheet) unobservable() NoRate {
+	switch n := valueOf(w.OutputTokens); {
+	case w.x.unmeasured():
+		return NoRateUnmeasured
+	case n == 0:
+		return NoRateNoOutput
+	case !w.Streamed:
+		return NoRateNotStreamed
+	case w.x.stream.pieces == 0 && n < minTokens:
+		return NoRateTooShort
+	case w.x.stream.pieces == 0:
+		return NoRateHiddenTokens
+	}
+	return ""
+}
+
+// A view is a stream as its readers saw it, summed over its choices.
+type view struct {
+	readers float64
+	// tokens leaves out reasoning that was never streamed. ahead is k: those
+	// that had come when the clock started.
+	tokens, ahead float64
+	span, blocked time.Duration
+}
+
+func (v view) rate() float64 { return max(v.tokens-v.ahead, 0) / v.span.Seconds() }
+
+func (w *worksheet) readersView() view {
+	s, hidden := &w.x.stream, w.hiddenReasoning()
+	v := view{tokens: float64(valueOf(w.OutputTokens) - hidden)}
+	for i := range s.choices {
+		c := &s.choices[i]
+		if c.pieces == 0 {
+			continue
+		}
+		last := c.last
+		if !c.finished && !s.done && w.end-last.at > hangAfter {
+			last = mark{w.end, s.blocked}
+		}
+		v.readers++
+		v.span += last.at - c.first.at
+		v.blocked += last.blocked - c.first.blocked
+
+		switch {
+		case c.firstCount > hidden:
+			v.ahead += float64(c.firstCount - hidden)
+		case c.firstCount > 0:
+			v.ahead += float64(c.firstCount)
+		case v.tokens <= 1.25*float64(s.pieces)+2 || s.bytes == 0:
+			v.ahead += float64(c.firstPieces)
+		default:
+			v.ahead += max(v.tokens*float64(c.firstBytes)/float64(s.bytes), 1)
+		}
+	}
+	return v
+}
+
+// objection returns the reason why the view's rate would be wrong, if so.
+func (v view) objection(s *stream) NoRate {
+	span := time.Duration(float64(v.span) / max(v.readers, 1))
+	switch {
+	case v.tokens < minTokens*v.readers && span < hangAfter:
+		return NoRateTooShort
+	case s.complete() && float64(s.pieces) < minBurstEvents*v.readers, span < minSpan, v.rate() > maxCredibleTPS:
+		return NoRateBurst
+	case v.tokens > mostTokensShown(s.pieces, s.bytes):
+		return NoRateHiddenTokens
+	case v.blocked.Seconds() > maxBlockedPart*v.span.Seconds():
+		return NoRateSlowClient
+	}
+	return ""
+}
+
+// mostTokensShown is a generous bound on the tokens in so much output.
+func mostTokensShown(pieces, bytes int) float64 {
+	return 2*max(float64(pieces), float64(bytes)/3) + 16
+}
+
+// hiddenReasoning returns the reasoning tokens that were counted and never
+// streamed. Hosted models stream none, or only a summary.
+func (w *worksheet) hiddenReasoning() int {
+	s, reasoning := &w.x.stream, w.counts.reasoning.N
+	if s.reasoningPieces > 0 && float64(reasoning) <= mostTokensShown(s.reasoningPieces, s.reasoningBytes) {
+		return 0
+	}
+	shown := max(s.reasoningPieces, s.reasoningBytes/bytesPerToken)
+	// Every piece is a token that was shown, even reasoning sent as content.
+	return max(min(reasoning-shown, valueOf(w.OutputTokens)-s.pieces), 0)
+}
+
+func (w *worksheet) fillPromptRate() {
+	n := w.counts
+	prefill, source := n.prefill.Seconds(), PromptRateEngine
+	if prefill == 0 {
+		// Tokens made before the first that was shown would pass for prefill.
+		if w.TTFTS == nil || w.NoRate == NoRateHiddenTokens || w.hiddenReasoning() > 0 {
+			return
+		}
+		prefill, source = *w.TTFTS, PromptRateTTFT
+	}
+	if !n.cached.Known {
+		source = PromptRateApparent
+	}
+	if fresh := n.input.N - n.cached.N; fresh > 0 && prefill > 0 {
+		w.PromptTPS, w.PromptRateSource = figure(float64(fresh)/prefill), source
+	}
+}

@@ -1,0 +1,165 @@
+package meter
+
+import (
+	"math"
+	"time"
+)
+
+// RecordVersion is the V of the records that this package makes. Fields may be
+// added within a version, but none changes its meaning.
+const RecordVersion = 1
+
+// A Record is one finished request. What is unknown is nil or empty, and is
+// left out of the JSON. docs/definitions.md has the formulas.
+type Record struct {
+	V       int       `json:"v"`
+	Time    time.Time `json:"time"`
+	ID      string    `json:"id,omitempty"`
+	TraceID string    `json:"trace_id,omitempty"`
+
+	Instance string            `json:"instance,omitempty"`
+	Upstream string            `json:"upstream,omitempty"`
+	Model    string            `json:"model"`
+	Endpoint string            `json:"endpoint"`
+	Labels   map[string]string `json:"labels,omitempty"`
+
+	// Status is 0 if the client was sent none.
+	Status  int     `json:"status,omitempty"`
+	Outcome Outcome `json:"outcome"`
+
+	Streamed     bool   `json:"streamed"`
+	Events       *int   `json:"events,omitempty"`
+	Choices      int    `json:"choices,omitempty"`
+	FinishReason string `json:"finish_reason,omitempty"`
+	Retry        *int   `json:"retry,omitempty"`
+
+	// InputTokens includes CachedTokens, and OutputTokens ReasoningTokens.
+	InputTokens      *int        `json:"input_tokens,omitempty"`
+	CachedTokens     *int        `json:"cached_tokens,omitempty"`
+	OutputTokens     *int        `json:"output_tokens,omitempty"`
+	ReasoningTokens  *int        `json:"reasoning_tokens,omitempty"`
+	TokenSource      TokenSource `json:"token_source,omitempty"`
+	InputTokenSource TokenSource `json:"input_token_source,omitempty"`
+
+	TTFTS         *float64 `json:"ttft_s,omitempty"`
+	TimeToAnswerS *float64 `json:"time_to_answer_s,omitempty"`
+	DurationS     float64  `json:"duration_s"`
+	MaxGapS       *float64 `json:"max_gap_s,omitempty"`
+
+	// OutputTPS is the speed that a reader of one choice sees.
+	OutputTPS  *float64   `json:"output_tps,omitempty"`
+	RateSource RateSource `json:"rate_source,omitempty"`
+	NoRate     NoRate     `json:"no_rate,omitempty"`
+	TPOTS      *float64   `json:"tpot_s,omitempty"`
+	DecodeTPS  *float64   `json:"decode_tps,omitempty"`
+	E2ETPS     *float64   `json:"e2e_tps,omitempty"`
+	TotalTPS   *float64   `json:"total_tps,omitempty"`
+
+	PromptTPS        *float64         `json:"prompt_tps,omitempty"`
+	PromptRateSource PromptRateSource `json:"prompt_rate_source,omitempty"`
+
+	EngineOutputTPS *float64 `json:"engine_output_tps,omitempty"`
+	LoadS           *float64 `json:"load_s,omitempty"`
+	Concurrency     *float64 `json:"concurrency,omitempty"`
+
+	CommonTokens *int     `json:"common_tokens,omitempty"`
+	CommonTPS    *float64 `json:"common_tps,omitempty"`
+
+	// The targets in force, and how the request did against those that apply.
+	TargetTPS    float64 `json:"target_tps,omitempty"`
+	TargetTTFTS  float64 `json:"target_ttft_s,omitempty"`
+	SLOOutputTPS Verdict `json:"slo_output_tps,omitempty"`
+	SLOTTFT      Verdict `json:"slo_ttft,omitempty"`
+}
+
+// Good reports whether the request counts as goodput: it was served, and it
+// missed no objective.
+func (r *Record) Good() bool {
+	return r.Outcome == OutcomeOK && r.SLOOutputTPS != Missed && r.SLOTTFT != Missed
+}
+
+// UnknownModel is the model of a request that no reply has named.
+const UnknownModel = "unknown"
+
+const otherEndpoint = "other"
+
+// Outcome is how a request ended.
+type Outcome string
+
+// The outcomes.
+const (
+	OutcomeOK            Outcome = "ok"
+	OutcomeClientError   Outcome = "client_error"   // a 4xx
+	OutcomeUpstreamError Outcome = "upstream_error" // a 5xx, no reply, or an error inside a 200
+	OutcomeTruncated     Outcome = "truncated"      // the upstream broke off
+	OutcomeClientAbort   Outcome = "client_abort"
+	OutcomeShutdown      Outcome = "shutdown"
+)
+
+// TokenSource is where a count came from.
+type TokenSource string
+
+// The sources of a count.
+const (
+	TokensFromServer TokenSource = "server"
+	TokensEstimated  TokenSource = "estimate"
+)
+
+// RateSource is whose clock timed OutputTPS.
+type RateSource string
+
+// The sources of a rate.
+const (
+	RateObserved RateSource = "observed"
+	RateEngine   RateSource = "engine"
+)
+
+// PromptRateSource is how PromptTPS was timed. Rates of different sources must
+// not be mixed in one figure.
+type PromptRateSource string
+
+// The sources of a prompt rate.
+const (
+	PromptRateEngine   PromptRateSource = "engine"   // the engine's own prefill time
+	PromptRateTTFT     PromptRateSource = "ttft"     // includes queueing, so reads low
+	PromptRateApparent PromptRateSource = "apparent" // cache hits are unknown, and inflate it
+)
+
+// NoRate is why no rate could be observed.
+type NoRate string
+
+// The reasons, in the order in which they are tried.
+const (
+	NoRateUnmeasured   NoRate = "unmeasured"
+	NoRateNoOutput     NoRate = "no_output"
+	NoRateNotStreamed  NoRate = "not_streamed"
+	NoRateTooShort     NoRate = "too_short"
+	NoRateBurst        NoRate = "burst"
+	NoRateHiddenTokens NoRate = "hidden_tokens"
+	NoRateSlowClient   NoRate = "slow_client"
+)
+
+// Verdict is how a request did against one objective. It is empty where the
+// objective does not apply.
+type Verdict string
+
+// The verdicts.
+const (
+	Met    Verdict = "met"
+	Missed Verdict = "missed"
+)
+
+// figure rounds v to seven digits, which is more than any is measured to. It
+// returns nil for what is not a finite amount.
+func figure(v float64) *float64 {
+	if !(v >= 0) || math.IsInf(v, 0) {
+		return nil
+	}
+	scale := 1.0
+	for v > 0 && v*scale < 1e6 && scale < 1e12 {
+		scale *= 10
+	}
+	return new(math.Round(v*scale) / scale)
+}
+
+func seconds(d time.Duration) *float64 { return figure(max(d, 0).Seconds()) }
