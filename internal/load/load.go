@@ -1,0 +1,178 @@
+// Package load sends chat requests from a number of simulated users. It
+// measures nothing: that is for a meter between it and the engine.
+package load
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"io"
+	"net/http"
+	"sync"
+	"time"
+)
+
+// restAfterFailure keeps a user from hammering an engine that refuses it.
+const restAfterFailure = 250 * time.Millisecond
+
+// A Request is one chat completion.
+type Request struct {
+	Model string
+	// Messages is a JSON array. See [Messages].
+	Messages  json.RawMessage
+	MaxTokens int
+	// Whole asks for no stream, and NoUsage for a stream without a count.
+	Whole, NoUsage bool
+	// IgnoreEOS makes vLLM, SGLang and llama.cpp go on until MaxTokens.
+	IgnoreEOS bool
+	Header    http.Header
+	// Patience, if set, is how long the user stays.
+	Patience time.Duration
+}
+
+// Messages returns a user's prompt, after a system prompt if there is one.
+func Messages(system, user string) json.RawMessage {
+	type message struct {
+		Role    string `json:"role"`
+		Content string `json:"content"`
+	}
+	messages := []message{{"system", system}, {"user", user}}
+	if system == "" {
+		messages = messages[1:]
+	}
+	encoded, _ := json.Marshal(messages) // strings always encode
+	return encoded
+}
+
+func (r *Request) body() ([]byte, error) {
+	type streamOptions struct {
+		IncludeUsage bool `json:"include_usage"`
+	}
+	return json.Marshal(struct {
+		Model         string          `json:"model"`
+		Messages      json.RawMessage `json:"messages"`
+		MaxTokens     int             `json:"max_tokens"`
+		Stream        bool            `json:"stream"`
+		StreamOptions streamOptions   `json:"stream_options,omitzero"`
+		IgnoreEOS     bool            `json:"ignore_eos,omitempty"`
+	}{r.Model, r.Messages, r.MaxTokens, !r.Whole, streamOptions{!r.Whole && !r.NoUsage}, r.IgnoreEOS})
+}
+
+// A Driver talks to one OpenAI-compatible server.
+type Driver struct {
+	baseURL, apiKey string
+	client          *http.Client
+}
+
+// NewDriver returns a driver for the server whose API is at baseURL + "/v1".
+// A nil transport means plain connections, kept open, and no proxy.
+func NewDriver(baseURL, apiKey string, transport http.RoundTripper) *Driver {
+	if transport == nil {
+		transport = &http.Transport{DisableCompression: true, MaxIdleConnsPerHost: 4096}
+	}
+	stay := func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }
+	return &Driver{baseURL, apiKey, &http.Client{Transport: transport, CheckRedirect: stay}}
+}
+
+// Close closes idle connections.
+func (d *Driver) Close() { d.client.CloseIdleConnections() }
+
+// Send makes one request and reads its reply to the end.
+func (d *Driver) Send(ctx context.Context, r Request) error {
+	if r.Patience > 0 {
+		var leave context.CancelFunc
+		ctx, leave = context.WithTimeout(ctx, r.Patience)
+		defer leave()
+	}
+	body, err := r.body()
+	if err != nil {
+		return err
+	}
+	return d.do(ctx, http.MethodPost, "/v1/chat/completions", body, r.Header, func(reply io.Reader) error {
+		_, err := io.Copy(io.Discard, reply)
+		return err
+	})
+}
+
+// Models returns the names of the server's models.
+func (d *Driver) Models(ctx context.Context) (names []string, err error) {
+	var list struct {
+		Data []struct {
+			ID string `json:"id"`
+		} `json:"data"`
+	}
+	err = d.do(ctx, http.MethodGet, "/v1/models", nil, nil, func(reply io.Reader) error {
+		return json.NewDecoder(io.LimitReader(reply, 8<<20)).Decode(&list)
+	})
+	for _, model := range list.Data {
+		names = append(names, model.ID)
+	}
+	return names, err
+}
+
+func (d *Driver) do(ctx context.Context, method, path string, body []byte, header http.Header, read func(io.Reader) error) error {
+	request, err := http.NewRequestWithContext(ctx, method, d.baseURL+path, bytes.NewReader(body))
+	if err != nil {
+		return err
+	}
+	if header != nil {
+		request.Header = header.Clone()
+	}
+	if body != nil {
+		request.Header.Set("Content-Type", "application/json")
+	}
+	if d.apiKey != "" {
+		request.Header.Set("Authorization", "Bearer "+d.apiKey)
+	}
+	reply, err := d.client.Do(request)
+	if err != nil {
+		return err
+	}
+	defer reply.Body.Close()
+	if reply.StatusCode != http.StatusOK {
+		return newStatusError(reply)
+	}
+	return read(reply.Body)
+}
+
+// A Crowd is a number of users, each of whom sends one request after another.
+type Crowd struct {
+	Users int
+	// Next returns a user's next request and the pause before it, or false when
+	// the user is done. It is called concurrently for different users.
+	Next func(user int) (r Request, pause time.Duration, ok bool)
+	// OnError, if set, is told of each failure before the run was over.
+	OnError func(error)
+}
+
+// Run returns when every user is done or ctx has ended.
+func (d *Driver) Run(ctx context.Context, crowd Crowd) {
+	var users sync.WaitGroup
+	for user := range crowd.Users {
+		users.Go(func() {
+			for {
+				r, pause, ok := crowd.Next(user)
+				if !ok || !sleep(ctx, pause) {
+					return
+				}
+				if err := d.Send(ctx, r); err != nil && ctx.Err() == nil {
+					if crowd.OnError != nil {
+						crowd.OnError(err)
+					}
+					sleep(ctx, restAfterFailure)
+				}
+			}
+		})
+	}
+	users.Wait()
+}
+
+func sleep(ctx context.Context, d time.Duration) bool {
+	if d > 0 {
+		select {
+		case <-time.After(d):
+		case <-ctx.Done():
+		}
+	}
+	return ctx.Err() == nil
+}
