@@ -140,7 +140,7 @@ func (w *worksheet) fillCounts(count tokenCounter) {
 
 // judge sets the request against its model's targets.
 func (w *worksheet) judge() {
-	targets := w.x.meter.cfg.Targets(w.Model)
+	targets := w.x.meter.Targets(w.Model)
 	w.TargetTPS, w.TargetTTFTS = targets.OutputTPS, targets.TTFT.Seconds()
 	// A slow client can hold the engine back too, and with it the engine's rate.
 	if w.OutputTPS != nil && w.NoRate != NoRateSlowClient {

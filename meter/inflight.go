@@ -45,7 +45,7 @@ func (m *Meter) InFlight(now time.Time) []Snapshot {
 		if s, ok := x.snapshot(now); ok {
 			if s.State == stateJudgeable {
 				s.State = StateStreaming
-				if *s.RecentTPS < m.cfg.Targets(s.Model).OutputTPS {
+				if *s.RecentTPS < m.Targets(s.Model).OutputTPS {
 					s.State = StateSlow
 				}
 			}

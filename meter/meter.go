@@ -26,8 +26,8 @@ import (
 type Config struct {
 	// Upstream and Instance name the engine and this process in records.
 	Upstream, Instance string
-	// Targets returns the objectives for a model. Nil means 10 tokens a second
-	// and 2 s to the first token.
+	// Targets returns the objectives for a model. Nil, or a zero field, means 10
+	// tokens a second and 2 s to the first token.
 	Targets func(model string) Targets
 	// StallAfter is the silence after which a stream is stalled. Zero means 15 s.
 	StallAfter time.Duration
@@ -96,9 +96,6 @@ type Meter struct {
 func New(cfg Config) *Meter {
 	cfg.StallAfter = cmp.Or(cfg.StallAfter, 15*time.Second)
 	cfg.LabelHeaders = maps.Clone(cfg.LabelHeaders)
-	if cfg.Targets == nil {
-		cfg.Targets = func(string) Targets { return Targets{OutputTPS: 10, TTFT: 2 * time.Second} }
-	}
 	return &Meter{cfg: cfg, inFlight: map[*Exchange]struct{}{}}
 }
 
@@ -106,7 +103,13 @@ func New(cfg Config) *Meter {
 func (m *Meter) Upstream() string { return m.cfg.Upstream }
 
 // Targets returns the objectives for a model.
-func (m *Meter) Targets(model string) Targets { return m.cfg.Targets(model) }
+func (m *Meter) Targets(model string) Targets {
+	var t Targets
+	if m.cfg.Targets != nil {
+		t = m.cfg.Targets(model)
+	}
+	return Targets{OutputTPS: cmp.Or(t.OutputTPS, 10), TTFT: cmp.Or(t.TTFT, 2*time.Second)}
+}
 
 // Observe adds an observer. It must be called before the first Begin.
 func (m *Meter) Observe(o Observer) { m.observers = append(m.observers, o) }

@@ -1,0 +1,151 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"os"
+	"sync"
+	"syscall"
+	"time"
+
+	"go.uber.org/zap"
+)
+
+const (
+	// cutGrace lets requests that were cut short tell their clients so.
+	cutGrace = 500 * time.Millisecond
+	// flushTimeout bounds the wait for an output that nobody reads.
+	flushTimeout = 3 * time.Second
+)
+
+var errSignal = errors.New("signalled to stop")
+
+// serve runs until a signal, and then shuts down. onStop may be nil.
+func (s *server) serve(signals <-chan os.Signal, onStop func()) error {
+	failed := s.start()
+	failure := s.await(signals, failed)
+	if onStop != nil {
+		onStop()
+	}
+	stopped := make(chan error, 1)
+	go func() {
+		s.shutDown()
+		stopped <- nil
+	}()
+	if errors.Is(s.await(signals, stopped), errSignal) {
+		return errors.New("stopped at once by a second signal")
+	}
+	if errors.Is(failure, errSignal) {
+		return nil
+	}
+	return failure
+}
+
+func (s *server) start() (failed <-chan error) {
+	failures := make(chan error, len(s.lanes)+1)
+	s.ready.Store(true)
+	for _, e := range s.endpoints() {
+		go func() {
+			var err error
+			if e.secure {
+				err = e.http.ServeTLS(e.listener, "", "")
+			} else {
+				err = e.http.Serve(e.listener)
+			}
+			failures <- fmt.Errorf("serving on %s: %w", e.listener.Addr(), err)
+		}()
+	}
+	for _, l := range s.lanes {
+		s.log.Info("proxying", zap.Stringer("listen", l.listener.Addr()),
+			zap.String("upstream", l.upstream.name), zap.Stringer("url", l.upstream.url))
+	}
+	release, _ := build()
+	s.log.Info("serving metrics and the live page", zap.Stringer("admin", s.admin.listener.Addr()), zap.String("version", release))
+	return failures
+}
+
+// await returns what event delivers, or errSignal.
+func (s *server) await(signals <-chan os.Signal, event <-chan error) error {
+	for {
+		select {
+		case err := <-event:
+			return err
+		case signal := <-signals:
+			if signal != syscall.SIGHUP {
+				return errSignal
+			}
+			if s.records != nil {
+				s.records.Reopen()
+			}
+		}
+	}
+}
+
+func (s *server) shutDown() {
+	s.ready.Store(false)
+	s.log.Info("shutting down; a second signal stops at once",
+		zap.Duration("delay", s.cfg.ShutdownDelay), zap.Duration("drain_timeout", s.cfg.DrainTimeout))
+	time.Sleep(s.cfg.ShutdownDelay)
+
+	if !s.drain(s.cfg.DrainTimeout) {
+		s.log.Warn("cutting off requests that outlasted the drain timeout", zap.Int64("requests", s.handling.Load()))
+		s.cut(http.ErrServerClosed)
+		s.drain(cutGrace)
+	}
+	for _, l := range s.lanes {
+		_ = l.http.Close() // frees writes to clients that have stopped reading
+	}
+	s.drain(flushTimeout)
+	s.release()
+}
+
+// drain stops taking requests, and reports whether all ended in time.
+func (s *server) drain(timeout time.Duration) bool {
+	ctx, cancel := context.WithTimeout(context.Background(), timeout)
+	defer cancel()
+	var lanes sync.WaitGroup
+	for _, l := range s.lanes {
+		lanes.Go(func() { _ = l.http.Shutdown(ctx) }) // the count below is the verdict
+	}
+	lanes.Wait()
+	for s.handling.Load() > 0 && ctx.Err() == nil { // Shutdown does not wait for tunnels
+		time.Sleep(10 * time.Millisecond)
+	}
+	return s.handling.Load() == 0
+}
+
+// release flushes the outputs and frees whatever assemble got as far as making.
+// The admin listener goes last, so that it can be scraped to the end.
+func (s *server) release() {
+	s.cut(http.ErrServerClosed)
+	for _, l := range s.lanes {
+		l.close()
+		l.proxy.Close()
+		l.meter.Wait()
+	}
+	flush := func(closeOutput func(context.Context)) {
+		ctx, cancel := context.WithTimeout(context.Background(), flushTimeout)
+		defer cancel()
+		closeOutput(ctx)
+	}
+	if s.records != nil {
+		flush(s.records.Close)
+	}
+	if dropped := s.droppedRecords(); dropped > 0 {
+		s.log.Warn("records were dropped during this run", zap.Int64("records", dropped))
+	}
+	s.admin.close()
+	flush(s.logs.Close)
+}
+
+// close ignores errors, since either may have been closed already.
+func (e *endpoint) close() {
+	if e.http != nil {
+		_ = e.http.Close()
+	}
+	if e.listener != nil {
+		_ = e.listener.Close()
+	}
+}
