@@ -1,0 +1,118 @@
+package meter_test
+
+import (
+	"encoding/json"
+	"flag"
+	"fmt"
+	"math"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/tpsproxy/tpsproxy/meter"
+)
+
+var update = flag.Bool("update", false, "rewrite the golden file")
+
+type capture struct {
+	name    string
+	Request struct{ Path, Body string }
+	Reply   struct {
+		Status  int
+		Headers [][2]string
+		Chunks  []struct {
+			Milliseconds float64 `json:"t_ms"`
+			Data         string
+		}
+	} `json:"response"`
+	Truth struct {
+		Input  *int `json:"input_tokens"`
+		Output *int `json:"output_tokens"`
+		Cached *int `json:"cached_tokens"`
+	}
+}
+
+func captures(t testing.TB) (all []capture) {
+	files, _ := filepath.Glob("testdata/captures/*/*.json")
+	if len(files) != 55 {
+		t.Fatalf("found %d captures, want 55", len(files))
+	}
+	for _, file := range files {
+		c := capture{name: strings.TrimSuffix(strings.TrimPrefix(filepath.ToSlash(file), "testdata/captures/"), ".json")}
+		text, err := os.ReadFile(file)
+		if err == nil {
+			err = json.Unmarshal(text, &c)
+		}
+		if err != nil {
+			t.Fatal(err)
+		}
+		all = append(all, c)
+	}
+	return all
+}
+
+func (c *capture) script() script {
+	s := script{path: c.Request.Path, body: c.Request.Body, status: c.Reply.Status}
+	for _, h := range c.Reply.Headers {
+		if strings.EqualFold(h[0], "Content-Type") {
+			s.contentType = h[1]
+		}
+	}
+	for _, chunk := range c.Reply.Chunks {
+		s.reads = append(s.reads, read{at: chunk.Milliseconds / 1000, data: chunk.Data})
+	}
+	return s
+}
+
+func TestCapturesGiveTheTrueCounts(t *testing.T) {
+	for _, c := range captures(t) {
+		t.Run(c.name, func(t *testing.T) {
+			r := newBench(meter.Config{}).play(c.script())
+			want := map[int]string{2: "outcome=ok", 4: "outcome=client_error", 5: "outcome=upstream_error"}[c.Reply.Status/100]
+			if c.name == "ollama/chat_stream" { // the one whose server sent no count
+				if expect(t, r, want+" token_source=estimate"); math.Abs(float64(*r.OutputTokens-*c.Truth.Output)) > 2 {
+					t.Errorf("estimated %d tokens of %d", *r.OutputTokens, *c.Truth.Output)
+				}
+				return
+			}
+			for name, truth := range map[string]*int{"input": c.Truth.Input, "output": c.Truth.Output, "cached": c.Truth.Cached} {
+				if truth != nil {
+					want += fmt.Sprintf(" %s_tokens=%d", name, *truth)
+				} else if name != "cached" {
+					want += fmt.Sprintf(" %s_tokens=-", name)
+				}
+			}
+			if c.Truth.Output != nil {
+				want += " token_source=server input_token_source=server"
+			}
+			expect(t, r, want)
+		})
+	}
+}
+
+func TestCapturesGiveTheGoldenRecords(t *testing.T) {
+	const golden = "testdata/captures.golden"
+	var got []string
+	for _, c := range captures(t) {
+		line, err := json.Marshal(newBench(meter.Config{}).play(c.script()))
+		if err != nil {
+			t.Fatal(err)
+		}
+		got = append(got, fmt.Sprintf("%s %s\n", c.name, line))
+	}
+	if *update {
+		if err := os.WriteFile(golden, []byte(strings.Join(got, "")), 0o644); err != nil {
+			t.Fatal(err)
+		}
+	}
+	text, err := os.ReadFile(golden)
+	if err != nil {
+		t.Fatal(err)
+	}
+	for _, line := range got {
+		if !strings.Contains(strings.ReplaceAll(string(text), "\r\n", "\n"), line) {
+			t.Errorf("not in %s: %s", golden, line)
+		}
+	}
+}
