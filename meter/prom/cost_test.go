@@ -1,0 +1,117 @@
+package prom
+
+import (
+	"fmt"
+	"io"
+	"net/http"
+	"net/http/httptest"
+	"net/url"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/promhttp"
+
+	"github.com/tpsproxy/tpsproxy/meter"
+)
+
+var typicalEvents = map[string]string{
+	"/v1/chat/completions": `data: {"id":"chatcmpl-0123456789abcdef0123456789abcdef","object":"chat.completion.chunk","created":1790000000,"model":"llama-3-8b",` +
+		`"choices":[{"index":0,"delta":{"content":" word"},"logprobs":null,"finish_reason":null,"token_ids":null}]}` + "\n\n",
+	"/v1/completions": `data: {"id":"cmpl-1","model":"m","choices":[{"index":0,"text":" \"word\"\n","finish_reason":null}],"usage":{"prompt_tokens":9,"completion_tokens":7}}` + "\n\n",
+	"/v1/responses":   "event: response.output_text.delta\n" + `data: {"type":"response.output_text.delta","item_id":"msg_1","delta":" word"}` + "\n\n",
+	"/v1/messages":    "event: content_block_delta\n" + `data: {"type":"content_block_delta","index":0,"delta":{"type":"text_delta","text":" word"}}` + "\n\n",
+	"/completion":     `data: {"index":0,"content":" word","tokens":[277],"stop":false,"id_slot":-1,"tokens_predicted":1,"tokens_evaluated":8}` + "\n\n",
+	"/api/chat":       `{"model":"m","created_at":"2026-01-01T00:00:00.1Z","message":{"role":"assistant","content":" word"},"done":false}` + "\n",
+}
+
+// nextEvent returns a function that passes one more event through a meter and
+// into the metrics.
+func nextEvent(t testing.TB, path string) func() {
+	f := newFixture(t, Config{})
+	x, event := f.begin(call{path: path}), []byte(typicalEvents[path])
+	return func() {
+		f.now = f.now.Add(20 * time.Millisecond)
+		x.ReplyBody(event, f.now)
+		x.Delivered(f.now)
+	}
+}
+
+func TestAnEventAllocatesNothing(t *testing.T) {
+	for path := range typicalEvents {
+		next := nextEvent(t, path)
+		// The first run, which is not counted, fills the stream's sample.
+		if n := testing.AllocsPerRun(1, func() {
+			for range 2000 {
+				next()
+			}
+		}); n != 0 {
+			t.Errorf("%s: 2,000 events made %v allocations", path, n)
+		}
+	}
+}
+
+func BenchmarkEvent(b *testing.B) {
+	for path := range typicalEvents {
+		b.Run(strings.ReplaceAll(path[1:], "/", "_"), func(b *testing.B) {
+			b.ReportAllocs()
+			for next := nextEvent(b, path); b.Loop(); {
+				next()
+			}
+		})
+	}
+}
+
+// BenchmarkScaling shows that ten times the work costs ten times as much.
+func BenchmarkScaling(b *testing.B) {
+	event := []byte(typicalEvents["/v1/chat/completions"])
+	for _, c := range []struct{ streams, tokens, promptKiB int }{
+		{100, 100, 1}, {1000, 100, 1}, {1, 1000, 1}, {1, 10_000, 1}, {1, 1, 512}, {1, 1, 5120},
+	} {
+		b.Run(fmt.Sprintf("streams=%d,tokens=%d,prompt=%dKiB", c.streams, c.tokens, c.promptKiB), func(b *testing.B) {
+			const line = `Summarise the \"night shift\" maintenance log below.\n`
+			body := []byte(`{"messages":[{"content":"` + strings.Repeat(line, c.promptKiB<<10/len(line)) + `"}],"stream":true}`)
+			f, request := newFixture(b, Config{}), &http.Request{Method: http.MethodPost, URL: &url.URL{Path: "/v1/chat/completions"}}
+			streams := make([]*meter.Exchange, c.streams)
+			for b.Loop() {
+				for i := range streams {
+					streams[i] = f.meter.Begin(request, f.now)
+					streams[i].RequestBody(body, 0)
+					streams[i].ReplyHeader(200, nil, f.now)
+				}
+				for range c.tokens {
+					f.now = f.now.Add(20 * time.Millisecond)
+					for _, x := range streams {
+						x.ReplyBody(event, f.now)
+					}
+				}
+				for _, x := range streams {
+					f.finish(x, c.tokens)
+				}
+				f.records = nil
+			}
+		})
+	}
+}
+
+// BenchmarkScrape has 100 models and 4,000 open streams, and asks as Prometheus does.
+func BenchmarkScrape(b *testing.B) {
+	f := newFixture(b, Config{})
+	for i := range 4000 {
+		c := call{model: fmt.Sprint("model-", i%100)}
+		f.stream(c, 10, time.Duration(5+i%37)*time.Millisecond)
+		f.emit(f.begin(c), c.model, 3, time.Millisecond)
+	}
+	registry := prometheus.NewRegistry()
+	registry.MustRegister(f.Collector)
+	handler := promhttp.HandlerFor(registry, promhttp.HandlerOpts{EnableOpenMetrics: true})
+	request := httptest.NewRequest(http.MethodGet, "/metrics", nil)
+	request.Header = http.Header{"Accept": {"application/openmetrics-text;version=1.0.0"}, "Accept-Encoding": {"gzip"}}
+	for b.Loop() {
+		reply := httptest.NewRecorder()
+		handler.ServeHTTP(reply, request)
+		n, _ := io.Copy(io.Discard, reply.Body)
+		b.SetBytes(n)
+	}
+}
