@@ -1,0 +1,249 @@
+package report
+
+import (
+	"bufio"
+	"bytes"
+	"compress/gzip"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"io"
+	"strings"
+	"unicode/utf16"
+	"unicode/utf8"
+
+	"github.com/tpsproxy/tpsproxy/internal/chart"
+	"github.com/tpsproxy/tpsproxy/internal/jsonscan"
+	"github.com/tpsproxy/tpsproxy/meter"
+)
+
+// Skipped counts the lines that gave no record. Blank lines do not count.
+type Skipped struct {
+	// Other is lines of another kind, such as logs.
+	Other int `json:"other"`
+	// Damaged is records that are cut short or hold an impossible value.
+	Damaged int `json:"damaged"`
+	// FirstDamage says where the first of those is, and what is wrong with it.
+	FirstDamage string `json:"first_damage,omitempty"`
+}
+
+// Lines returns how many were skipped.
+func (s Skipped) Lines() int { return s.Other + s.Damaged }
+
+func (s Skipped) String() string {
+	var kinds []string
+	if s.Other > 0 {
+		kinds = append(kinds, chart.Count(s.Other)+" with no record")
+	}
+	if s.Damaged > 0 {
+		kinds = append(kinds, fmt.Sprintf("%s damaged, first at %s", chart.Count(s.Damaged), chart.Printable(s.FirstDamage)))
+	}
+	return fmt.Sprintf("skipped %s (%s)", chart.Counted(s.Lines(), "line"), strings.Join(kinds, "; "))
+}
+
+// Read adds the records in a file, which may be gzipped or UTF-16. A record may
+// follow a prefix on its line, be wrapped in a JSON log entry, or be spread over
+// lines as jq prints it. The name is for messages.
+func (rs *Records) Read(name string, file io.Reader) error {
+	r := &reader{records: rs, name: name, outer: newParser(), inner: newParser()}
+	text, err := decode(file)
+	if err == nil {
+		err = r.readLines(text)
+	}
+	if errors.Is(err, io.ErrUnexpectedEOF) {
+		r.damaged("the compressed data is cut short")
+		err = nil
+	}
+	if err != nil {
+		return fmt.Errorf("reading %s: %w", chart.Printable(name), err)
+	}
+	return nil
+}
+
+const bufferSize = 256 << 10
+
+// otherArchives are known by their first bytes, to be refused by name.
+var otherArchives = map[string]string{"\x28\xb5\x2f\xfd": "zstd", "\xfd7zXZ": "xz", "BZh": "bzip2", "PK\x03\x04": "zip"}
+
+// decode returns a file's text as UTF-8.
+func decode(file io.Reader) (*bufio.Reader, error) {
+	in := bufio.NewReaderSize(file, bufferSize)
+	start, err := in.Peek(5)
+	if err != nil && !errors.Is(err, io.EOF) {
+		return nil, err
+	}
+	switch head := string(start); {
+	case strings.HasPrefix(head, "\x1f\x8b"):
+		unzipped, err := gzip.NewReader(in)
+		if err != nil {
+			return nil, err
+		}
+		return decode(unzipped)
+	case strings.HasPrefix(head, "\xff\xfe"):
+		return bufio.NewReaderSize(&utf16Reader{in, binary.LittleEndian}, bufferSize), nil
+	case strings.HasPrefix(head, "\xfe\xff"):
+		return bufio.NewReaderSize(&utf16Reader{in, binary.BigEndian}, bufferSize), nil
+	}
+	for magic, format := range otherArchives {
+		if bytes.HasPrefix(start, []byte(magic)) {
+			return nil, fmt.Errorf("it is a %s file, and only gzip is read: unpack it into standard input", format)
+		}
+	}
+	return in, nil
+}
+
+// A utf16Reader reads what Windows PowerShell makes of redirected output.
+type utf16Reader struct {
+	in    *bufio.Reader
+	order binary.ByteOrder
+}
+
+func (u *utf16Reader) Read(p []byte) (n int, err error) {
+	for n < len(p) {
+		units, err := u.in.Peek(4)
+		if len(units) < 2 {
+			return n, err
+		}
+		r, size := rune(u.order.Uint16(units)), 2
+		if utf16.IsSurrogate(r) && len(units) == 4 {
+			r, size = utf16.DecodeRune(r, rune(u.order.Uint16(units[2:]))), 4
+		}
+		if len(p)-n < utf8.UTFMax && r >= utf8.RuneSelf {
+			if n > 0 {
+				break
+			}
+			r = '?' // the end of a buffer inside a line too long for it
+		}
+		n += utf8.EncodeRune(p[n:], r)
+		_, _ = u.in.Discard(size) // they were peeked
+	}
+	return n, nil
+}
+
+// A reader finds the records in one file.
+type reader struct {
+	records *Records
+	name    string
+	line    int
+	// outer reads the file's own objects, and inner those wrapped in a log entry.
+	outer, inner *parser
+	// open is set while outer is inside an object that goes on in the next piece.
+	open bool
+	// accounted is set once the line has given a record, or is known as damaged.
+	accounted bool
+}
+
+func (r *reader) readLines(text *bufio.Reader) error {
+	for starts := true; ; {
+		piece, err := text.ReadSlice('\n')
+		ends := !errors.Is(err, bufio.ErrBufferFull)
+		if starts && len(piece) > 0 {
+			r.line++
+			if r.open && piece[0] == '{' { // the lines of one object are indented
+				r.abandon(r.outer)
+			}
+			r.accounted = r.open
+		}
+		if err := r.scan(piece, ends); err != nil {
+			return fmt.Errorf("line %d: %w", r.line, err)
+		}
+		if ends && !r.accounted && !r.open && !isFiller(piece) {
+			r.count(func(s *Skipped) { s.Other++ })
+		}
+		if starts = ends; ends && err != nil {
+			if r.open {
+				r.abandon(r.outer)
+			}
+			if errors.Is(err, io.EOF) {
+				return nil
+			}
+			return err
+		}
+	}
+}
+
+// isFiller reports whether a line is blank, or only a bracket of an array.
+func isFiller(line []byte) bool { return len(bytes.Trim(line, " \t\r\n\x00\x1a[],\ufeff")) == 0 }
+
+var recordStart = []byte(`{"v":`)
+
+// scan reads the objects in a line, or in a piece of a long one.
+func (r *reader) scan(rest []byte, endsLine bool) error {
+	for {
+		if !r.open {
+			brace := bytes.IndexByte(rest, '{')
+			if brace < 0 {
+				return nil
+			}
+			rest = rest[brace:]
+			r.outer.reset()
+		}
+		continued, used := r.open, r.outer.scanner.Scan(rest)
+		r.open = false
+		switch status := r.outer.scanner.Status(); {
+		case status == jsonscan.Complete:
+			if err := r.take(r.outer); err != nil {
+				return err
+			}
+			rest = rest[used:]
+		case status == jsonscan.Partial && (continued || !endsLine || len(bytes.TrimSpace(rest)) == 1):
+			r.open = true
+			return nil
+		default:
+			// A writer that died in mid-line leaves its successor's record on that line.
+			r.abandon(r.outer)
+			next := bytes.Index(rest[1:], recordStart)
+			if next < 0 {
+				return nil
+			}
+			rest = rest[1+next:]
+		}
+	}
+}
+
+// take deals with a whole object.
+func (r *reader) take(p *parser) error {
+	switch {
+	case p.version > meter.RecordVersion && !p.isLog:
+		return fmt.Errorf("the record is of version %d, and this tpsproxy reads up to version %d: use a newer tpsproxy",
+			p.version, meter.RecordVersion)
+	case p.measured && p.fault != "":
+		r.damaged(p.fault)
+	case p.measured:
+		r.records.Add(p.finish())
+		r.accounted = true
+	case p == r.outer && len(p.wrapped) > 0:
+		line := jsonscan.Unescape(r.inner.unwrapped[:0], p.wrapped)
+		r.inner.unwrapped = line
+		if brace := bytes.IndexByte(line, '{'); brace >= 0 {
+			r.inner.reset()
+			if r.inner.scanner.Scan(line[brace:]); r.inner.scanner.Status() == jsonscan.Complete {
+				return r.take(r.inner)
+			}
+			r.abandon(r.inner)
+		}
+	}
+	return nil
+}
+
+// abandon gives up on an object that does not end as JSON should.
+func (r *reader) abandon(p *parser) {
+	if r.open = false; p.measured || p.version > 0 && !p.isLog {
+		r.damaged("it is cut short or is not valid JSON")
+	}
+}
+
+func (r *reader) damaged(how string) {
+	r.accounted = true
+	r.count(func(s *Skipped) {
+		if s.Damaged++; s.Damaged == 1 {
+			s.FirstDamage = fmt.Sprintf("%s:%d: %s", r.name, r.line, how)
+		}
+	})
+}
+
+func (r *reader) count(change func(*Skipped)) {
+	r.records.mu.Lock()
+	defer r.records.mu.Unlock()
+	change(&r.records.skipped)
+}

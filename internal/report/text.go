@@ -1,0 +1,96 @@
+package report
+
+import (
+	"bytes"
+	"fmt"
+	"strings"
+	"unicode/utf8"
+)
+
+// lineWidth is where prose is wrapped.
+const lineWidth = 100
+
+func writeText(out *bytes.Buffer, v view) {
+	wrap(out, "tpsproxy report: ", v.Summary)
+	if v.Note != "" {
+		wrap(out, "Note: ", v.Note)
+	}
+	for _, w := range v.Warnings {
+		wrap(out, "Warning: ", w)
+	}
+	for _, s := range v.Sections {
+		s.writeText(out)
+	}
+	out.WriteString("\nFormulas\n")
+	writeFacts(out, v.Formulas, 16)
+}
+
+func (s section) writeText(out *bytes.Buffer) {
+	fmt.Fprintf(out, "\n%s\n%s\n", s.Title, strings.Repeat("=", min(utf8.RuneCountInString(s.Title), lineWidth)))
+	for _, t := range s.Tiles {
+		if t.Value != none {
+			writeFacts(out, []fact{{t.Label, t.Value + " " + t.Unit}}, 12)
+		}
+	}
+	for _, l := range s.Lists {
+		fmt.Fprintf(out, "\n%s\n", l.Title)
+		writeFacts(out, l.Facts, 12)
+	}
+	for _, t := range s.Tables {
+		t.writeText(out)
+	}
+	if len(s.Caveats) > 0 {
+		out.WriteString("\n")
+	}
+	for _, c := range s.Caveats {
+		wrap(out, "Warning: ", c)
+	}
+}
+
+func writeFacts(out *bytes.Buffer, facts []fact, labelWidth int) {
+	for _, f := range facts {
+		wrap(out, fmt.Sprintf("  %-*s  ", labelWidth, f.Label), f.Value)
+	}
+}
+
+// wrap writes text after a lead, with further lines indented to match.
+func wrap(out *bytes.Buffer, lead, text string) {
+	out.WriteString(lead)
+	column := len(lead)
+	for i, word := range strings.Split(text, " ") {
+		length := utf8.RuneCountInString(word)
+		switch {
+		case i == 0:
+		case column+1+length > lineWidth:
+			out.WriteString("\n" + strings.Repeat(" ", len(lead)))
+			column = len(lead)
+		default:
+			out.WriteString(" ")
+			column++
+		}
+		out.WriteString(word)
+		column += length
+	}
+	out.WriteString("\n")
+}
+
+func (t table) writeText(out *bytes.Buffer) {
+	out.WriteString("\n" + t.Title)
+	if t.Subtitle != "" {
+		out.WriteString(" (" + t.Subtitle + ")")
+	}
+	out.WriteString("\n")
+	rows, widths := append([]row{{Cells: t.Head}}, t.Rows...), make([]int, len(t.Head))
+	for _, r := range rows {
+		for i, cell := range r.Cells {
+			widths[i] = max(widths[i], utf8.RuneCountInString(cell))
+		}
+	}
+	for _, r := range rows {
+		fmt.Fprintf(out, "  %-*s", widths[0], r.Cells[0])
+		for i, cell := range r.Cells[1:] {
+			fmt.Fprintf(out, "  %*s", widths[i+1], cell)
+		}
+		out.WriteString("\n")
+	}
+}

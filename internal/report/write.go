@@ -1,0 +1,99 @@
+package report
+
+import (
+	"bytes"
+	_ "embed"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"html/template"
+	"io"
+	"strings"
+	"unicode"
+	"unicode/utf16"
+
+	"github.com/tpsproxy/tpsproxy/internal/chart"
+)
+
+// A Format is a way to write a report. It is a [flag.Value].
+type Format string
+
+// The formats.
+const (
+	Text Format = "text"
+	JSON Format = "json"
+	HTML Format = "html"
+)
+
+var errFormat = errors.New("the formats are text, json and html")
+
+func (f *Format) String() string { return string(*f) }
+
+// Set takes the name of a format.
+func (f *Format) Set(name string) error {
+	named := Format(strings.ToLower(name))
+	if named != Text && named != JSON && named != HTML {
+		return errFormat
+	}
+	*f = named
+	return nil
+}
+
+// Write writes the report. In every format, names and notes stay inert.
+func (r *Report) Write(w io.Writer, f Format) error {
+	var out bytes.Buffer
+	var err error
+	switch f {
+	case Text:
+		writeText(&out, r.view())
+	case JSON:
+		err = r.writeJSON(&out)
+	case HTML:
+		err = r.writeHTML(&out)
+	default:
+		err = errFormat
+	}
+	if err == nil {
+		_, err = out.WriteTo(w)
+	}
+	if err != nil {
+		return fmt.Errorf("writing the report: %w", err)
+	}
+	return nil
+}
+
+func (r *Report) writeJSON(out *bytes.Buffer) error {
+	text, err := json.MarshalIndent(r, "", "  ")
+	if err != nil {
+		return err
+	}
+	// encoding/json lets through controls over U+007E, which terminals obey.
+	for _, c := range string(text) + "\n" {
+		if c == '\n' || unicode.IsGraphic(c) {
+			out.WriteRune(c)
+			continue
+		}
+		for _, unit := range utf16.AppendRune(nil, c) {
+			fmt.Fprintf(out, `\u%04x`, unit)
+		}
+	}
+	return nil
+}
+
+var (
+	//go:embed report.html
+	pageSource string
+	//go:embed report.css
+	pageStyle string
+)
+
+func (r *Report) writeHTML(out *bytes.Buffer) error {
+	page, err := template.New("report").Parse(pageSource)
+	if err != nil {
+		return err
+	}
+	return page.Execute(out, struct {
+		view
+		Style template.CSS
+	}{r.view(), template.CSS(chart.Style + pageStyle)})
+}
