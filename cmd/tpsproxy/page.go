@@ -1,7 +1,19 @@
 package main
 
-import "net/http"
+import (
+	"net/http"
+	"time"
+
+	"github.com/tpsproxy/tpsproxy/internal/live"
+)
 
 // page returns the handler for / on the admin listener. It is called once the
 // lanes are bound, and before they serve.
-func (*server) page() http.Handler { return http.NotFoundHandler() }
+func (s *server) page() http.Handler {
+	capacities := s.cfg.capacities()
+	upstreams := make([]live.Upstream, len(s.lanes))
+	for i, l := range s.lanes {
+		upstreams[i] = live.Upstream{Meter: l.meter, URL: l.url(), CapacityTPS: capacities[l.upstream.name]}
+	}
+	return live.New(upstreams, time.Now)
+}
