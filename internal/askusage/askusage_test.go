@@ -1,0 +1,82 @@
+package askusage
+
+import (
+	"encoding/json"
+	"slices"
+	"strings"
+	"testing"
+)
+
+var edits = map[string]string{
+	`{"stream":true, "n":1.0 } `:                                       `{"stream":true, "n":1.0 ,"stream_options":{"include_usage":true}} `,
+	`{"stream_options":null,"stream":true}`:                            `{"stream_options":{"include_usage":true},"stream":true}`,
+	`{"stream":true,"stream_options":{ }}`:                             `{"stream":true,"stream_options":{"include_usage":true }}`,
+	`{"stream":true,"stream_options":{"x":1}}`:                         `{"stream":true,"stream_options":{"include_usage":true,"x":1}}`,
+	`{"stream":true,"stream_options":{"include_usage": false}}`:        `{"stream":true,"stream_options":{"include_usage": true}}`,
+	`{"stream":true,"stream_options":{"include_usage":true}}`:          "",
+	`{"stream":true,"stream_options":{"continuous_usage_stats":true}}`: "",
+	`{"stream":true,"stream_options":7}`:                               "",
+	`{"stream":true,"stream_options":{},"stream_options":null}`:        "",
+	`{"stream":false}`: "",
+	`{"prompt":"\"stream\":true","x":{"stream":true}}`: "",
+	`{"stream":true`: "",
+}
+
+func TestAddOption(t *testing.T) {
+	for body, want := range edits {
+		if got, ok := addOption([]byte(body)); string(got) != want || ok != (want != "") {
+			t.Errorf("%s became %s, want %s", body, got, want)
+		}
+	}
+}
+
+func FuzzAddOption(f *testing.F) {
+	for body := range edits {
+		f.Add([]byte(body))
+	}
+	f.Fuzz(func(t *testing.T, body []byte) {
+		edited, ok := addOption(body)
+		var before, after, options map[string]json.RawMessage
+		if !ok || json.Unmarshal(body, &before) != nil {
+			return
+		}
+		if json.Unmarshal(edited, &after) != nil || json.Unmarshal(after["stream_options"], &options) != nil ||
+			string(options["include_usage"]) != "true" || string(before["stream"]) != "true" {
+			t.Fatalf("%s became %s", body, edited)
+		}
+		for key, value := range before {
+			if key != "stream_options" && string(after[key]) != string(value) {
+				t.Fatalf("%s became %s", body, edited)
+			}
+		}
+	})
+}
+
+func TestOnlyTheUsageEventIsHidden(t *testing.T) {
+	kept := `data: {"choices":[],"prompt_filter_results":[],"usage":null}` + "\n\n: ping\n\n" +
+		`data: {"choices":[{"delta":{"content":"\"usage\":{}"}}],"usage":{"completion_tokens":1}}` + "\n\n" +
+		`data: {"choices":[{"delta":{"content":"` + strings.Repeat("long", maxHeld) + `"}}]}` + "\n\n" +
+		`data: {"error":{},"usage":{}}` + "\n\n"
+	const usage, end = "data:{\"usage\":{\"completion_tokens\":1},\ndata: \"choices\":[ ]}\n\n", "data: [DONE]\n"
+	for _, lineEnd := range []string{"\n", "\r\n", "\r"} {
+		stream, want := strings.ReplaceAll(kept+usage+end, "\n", lineEnd), strings.ReplaceAll(kept+end, "\n", lineEnd)
+		for _, size := range []int{1, 2, 3, 7, 100, 5000, len(stream)} {
+			h, got := newHider(), []byte(nil)
+			for piece := range slices.Chunk([]byte(stream), size) {
+				got = append(got, h.filter(piece, false)...)
+			}
+			if got = append(got, h.filter(nil, true)...); string(got) != want {
+				t.Errorf("%q in pieces of %d ends in %q", lineEnd, size, got[len(got)-80:])
+			}
+		}
+	}
+}
+
+func TestWholeEventsAndPingsAreNotHeld(t *testing.T) {
+	h := newHider()
+	for _, piece := range []string{"data: {}\n\n", ": ping\n", "data: {}\r\n\r\n"} {
+		if got := h.filter([]byte(piece), false); string(got) != piece {
+			t.Errorf("%q came out as %q", piece, got)
+		}
+	}
+}

@@ -1,0 +1,288 @@
+package proxy
+
+import (
+	"bufio"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"net/http/httptest"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+)
+
+func checkRefusal(t *testing.T, got result, status int) {
+	t.Helper()
+	var body struct {
+		Error struct{ Message, Type, Code string }
+	}
+	err := json.Unmarshal([]byte(got.body), &body)
+	if got.status != status || err != nil || body.Error.Message == "" || body.Error.Code == "" || strings.Contains(got.body, "127.0.0.1") {
+		t.Errorf("got %+v, want a %d with an error that names no address", got, status)
+	}
+}
+
+func TestAnUpstreamThatIsDownAndComesBack(t *testing.T) {
+	l := must(net.Listen("tcp", "127.0.0.1:0"))
+	_ = l.Close()
+	causes := make(chan error, 1)
+	f := newFront(t, "http://"+l.Addr().String(), func(cfg *Config, _ *httptest.Server) {
+		cfg.OnUpstreamError = func(err error) { causes <- err }
+	})
+	checkRefusal(t, f.post(strings.NewReader("body")), 502)
+	if cause, tap := receive(t, causes), receive(t, f.ended); !strings.Contains(cause.Error(), "refused") || tap.status != 502 || tap.cause == nil {
+		t.Errorf("the cause is %v, and the tap saw %+v", cause, tap)
+	}
+
+	back := &httptest.Server{Listener: must(net.Listen("tcp", l.Addr().String())), Config: &http.Server{Handler: http.NotFoundHandler()}}
+	back.Start()
+	defer back.Close()
+	if got := f.post(nil); got.status != 404 {
+		t.Errorf("got %+v", got)
+	}
+}
+
+func TestAnUpstreamWhoseNameDoesNotResolve(t *testing.T) {
+	f := newFront(t, "http://engine.invalid:8000")
+	f.proxy.conns.dialer.dialSocket = (&net.Dialer{Resolver: &net.Resolver{
+		PreferGo: true,
+		Dial:     func(context.Context, string, string) (net.Conn, error) { return nil, errors.New("no name server") },
+	}}).DialContext
+	checkRefusal(t, f.post(nil), 502)
+	if cause := receive(t, f.ended).cause; !strings.Contains(fmt.Sprint(cause), "lookup engine.invalid") {
+		t.Errorf("the cause is %v", cause)
+	}
+}
+
+func TestAnUpstreamThatDiesIsNeverACleanEnd(t *testing.T) {
+	for _, reply := range []string{"Transfer-Encoding: chunked\r\n\r\n4\r\nhalf\r\n", "Content-Length: 8\r\n\r\nhalf"} {
+		upstream := rawUpstream(t, func(c net.Conn, from *bufio.Reader) {
+			readRequest(from)
+			send(c, "HTTP/1.1 200 OK\r\n"+reply)
+		})
+		f := newFront(t, upstream)
+		for client, got := range map[string]result{
+			"HTTP/1.1": f.post(nil), "HTTP/1.0": f.raw(t, "GET / HTTP/1.0\r\n\r\n"), "HTTP/2": newFront(t, upstream, overHTTP2).post(nil),
+		} {
+			if got.err == nil || client == "HTTP/1.1" && got.body != "half" {
+				t.Errorf("%s, %.14s: got %+v", client, reply, got)
+			}
+		}
+		if cause := receive(t, f.ended).cause; cause == nil || errors.Is(cause, context.Canceled) {
+			t.Errorf("the cause is %v", cause)
+		}
+	}
+}
+
+func TestAClientThatLeavesCancelsTheUpstream(t *testing.T) {
+	for name, sent := range map[string]string{
+		"before the headers":   "",
+		"in mid-stream":        "HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n2\r\n!\n\r\n",
+		"during a whole reply": "HTTP/1.1 200 OK\r\nContent-Length: 99\r\n\r\n!\n",
+	} {
+		t.Run(name, func(t *testing.T) {
+			working, left := make(chan bool, 1), make(chan error, 1)
+			f := newFront(t, rawUpstream(t, func(c net.Conn, from *bufio.Reader) {
+				working <- readRequest(from)
+				send(c, sent)
+				_, err := from.ReadByte()
+				left <- err
+			}))
+			c, from := f.dial(t, "POST / HTTP/1.1\r\nHost: a\r\nContent-Length: 2\r\n\r\n{}")
+			if receive(t, working); sent != "" {
+				must(from.ReadString('!'))
+			}
+			_ = c.Close()
+			if err, tap := receive(t, left), receive(t, f.ended); !errors.Is(err, io.EOF) || !errors.Is(tap.cause, context.Canceled) {
+				t.Errorf("the upstream saw %v, and the tap %v", err, tap.cause)
+			}
+		})
+	}
+}
+
+func TestABrokenUploadIsTheClientsFault(t *testing.T) {
+	f := newFront(t, rawUpstream(t, func(_ net.Conn, from *bufio.Reader) { readRequest(from) }))
+	checkRefusal(t, f.raw(t, "POST / HTTP/1.1\r\nHost: a\r\nTransfer-Encoding: chunked\r\n\r\nzz\r\n"), 400)
+	receive(t, f.ended)
+	c, _ := f.dial(t, "POST / HTTP/1.1\r\nHost: a\r\nContent-Length: 9\r\n\r\nhalf")
+	if _ = c.Close(); !errors.Is(receive(t, f.ended).cause, context.Canceled) {
+		t.Error("a client that left in mid-upload was not blamed")
+	}
+}
+
+// The client writes everything before it reads, as Python's do.
+func TestARefusalOfAnUploadGetsThrough(t *testing.T) {
+	f := newFront(t, rawUpstream(t, func(c net.Conn, from *bufio.Reader) {
+		must(http.ReadRequest(from))
+		send(c, "HTTP/1.1 413 Too Large\r\nContent-Length: 7\r\n\r\ntoo big")
+	}))
+	for range 10 {
+		c, from := f.dial(t, "POST / HTTP/1.1\r\nHost: a\r\nContent-Length: 16000000\r\n\r\n")
+		must(c.Write(make([]byte, 16e6)))
+		if got := collect(http.ReadResponse(from, nil)); got.status != 413 || got.body != "too big" {
+			t.Fatalf("got %+v", got)
+		}
+	}
+}
+
+func TestOnlyTheUpstreamIsEverReached(t *testing.T) {
+	other := rawUpstream(t, func(net.Conn, *bufio.Reader) { t.Error("another host was reached") })
+	f := before(t, func(w http.ResponseWriter, r *http.Request) { send(w, r.RequestURI) })
+	host := strings.TrimPrefix(other, "http://")
+	for target, want := range map[string]string{other + "/a?b": "/a?b", "//" + host + "/a%2F": "//" + host + "/a%2F", other: "/"} {
+		if got := f.raw(t, "GET "+target+" HTTP/1.1\r\nHost: "+host+"\r\n\r\n"); got.body != want {
+			t.Errorf("%s: got %+v", target, got)
+		}
+	}
+	checkRefusal(t, f.raw(t, "CONNECT "+host+" HTTP/1.1\r\nHost: "+host+"\r\n\r\n"), 405)
+	checkRefusal(t, f.raw(t, "GET http:"+host+" HTTP/1.1\r\nHost: a\r\n\r\n"), 400)
+}
+
+func TestALoopEnds(t *testing.T) {
+	f := newFront(t, "http://placeholder", func(cfg *Config, s *httptest.Server) { cfg.Upstream.Host = s.Listener.Addr().String() })
+	checkRefusal(t, f.post(nil), 508)
+}
+
+type brokenTap struct {
+	spy
+	in string
+}
+
+func (b *brokenTap) fail(method string) {
+	if b.in == method {
+		panic("a bug in " + method)
+	}
+}
+
+func (b *brokenTap) RequestBody([]byte, time.Duration)       { b.fail("RequestBody") }
+func (b *brokenTap) ReplyHeader(int, http.Header, time.Time) { b.fail("ReplyHeader") }
+func (b *brokenTap) ReplyBody([]byte, time.Time)             { b.fail("ReplyBody") }
+func (b *brokenTap) Delivered(time.Time)                     { b.fail("Delivered") }
+func (b *brokenTap) End(error, time.Time)                    { b.fail("End") }
+
+func TestAPanicInATapHarmsNoRequest(t *testing.T) {
+	for _, method := range []string{"Tap", "RequestBody", "ReplyHeader", "ReplyBody", "Delivered", "End"} {
+		panics := make(chan error, 9)
+		f := before(t, func(w http.ResponseWriter, r *http.Request) { send(w, string(must(io.ReadAll(r.Body)))) }, func(cfg *Config, _ *httptest.Server) {
+			cfg.OnTapPanic = func(err error) { panics <- err }
+			cfg.Tap = func(*http.Request, time.Time) Tap {
+				tap := &brokenTap{in: method}
+				tap.fail("Tap")
+				return tap
+			}
+		})
+		if got := f.post(strings.NewReader("intact")); got.body != "intact" || got.err != nil {
+			t.Errorf("%s: got %+v", method, got)
+		}
+		if err := receive(t, panics); !strings.Contains(err.Error(), "a bug in "+method) || len(panics) > 0 {
+			t.Errorf("%s: reported %v, and %d more", method, err, len(panics))
+		}
+	}
+}
+
+// A clock is the time as a pool sees it.
+type clock struct{ elapsed atomic.Int64 }
+
+func (c *clock) now() time.Time          { return time.Unix(0, c.elapsed.Load()) }
+func (c *clock) advance(d time.Duration) { c.elapsed.Add(int64(d)) }
+
+// The upstream here loses every race: it drops a connection that it has given
+// up on only once the next request is on it.
+func TestAConnectionIsReusedOnlyWhenNoEngineClosesIt(t *testing.T) {
+	const whole, stream = "Content-Length: 2\r\n\r\nok", "Transfer-Encoding: chunked\r\n\r\n2\r\nok\r\n0\r\n\r\n"
+	for name, c := range map[string]struct {
+		reply                string
+		spacing, closesAfter time.Duration
+		connectionsAtTheMost int32
+	}{
+		"llama.cpp after a stream":     {stream, time.Millisecond, 0, 20},
+		"at the idle timeout":          {whole, 5 * time.Second, 5 * time.Second, 20},
+		"just before the idle timeout": {whole, 4900 * time.Millisecond, 4900 * time.Millisecond, 20},
+		"at a timeout that it names":   {"Keep-Alive: timeout=1, max=5\r\n" + whole, time.Second, time.Second, 20},
+		"back to back":                 {whole, 0, 5 * time.Second, 1},
+		"streams with rests":           {stream, 2 * time.Second, 5 * time.Second, 1},
+	} {
+		t.Run(name, func(t *testing.T) {
+			var (
+				time        clock
+				connections atomic.Int32
+			)
+			f := newFront(t, rawUpstream(t, func(conn net.Conn, from *bufio.Reader) {
+				connections.Add(1)
+				for served, last := false, time.now(); readRequest(from) && (!served || time.now().Sub(last) < c.closesAfter); {
+					served, last = true, time.now()
+					send(conn, "HTTP/1.1 200 OK\r\n"+c.reply)
+				}
+			}))
+			f.proxy.conns.now = time.now
+			for range 20 {
+				if got := f.post(strings.NewReader("{}")); got.body != "ok" {
+					t.Fatalf("got %+v", got)
+				}
+				receive(t, f.ended)
+				time.advance(c.spacing)
+			}
+			if n := connections.Load(); n > c.connectionsAtTheMost {
+				t.Errorf("%d connections", n)
+			}
+		})
+	}
+}
+
+func TestARequestIsNeverSentTwice(t *testing.T) {
+	for _, request := range []string{"GET /", "POST /"} {
+		var received atomic.Int32
+		f := newFront(t, rawUpstream(t, func(c net.Conn, from *bufio.Reader) {
+			for readRequest(from) && received.Add(1) != 2 {
+				send(c, "HTTP/1.1 204 No Content\r\n\r\n")
+			}
+		}))
+		request += " HTTP/1.1\r\nHost: a\r\nIdempotency-Key: k\r\n\r\n"
+		f.raw(t, request)
+		receive(t, f.ended)
+		if checkRefusal(t, f.raw(t, request), 502); received.Load() != 2 {
+			t.Errorf("the upstream got %d requests of 2", received.Load())
+		}
+	}
+}
+
+func TestARequestThatWasNotWrittenGetsANewConnection(t *testing.T) {
+	f := before(t, func(w http.ResponseWriter, r *http.Request) { _, _ = w.Write(must(io.ReadAll(r.Body))) })
+	f.post(strings.NewReader("first"))
+	receive(t, f.ended)
+	// From here on its writes fail, as they do once a peer has reset it.
+	if err := f.proxy.conns.ready[0].socket.CloseWrite(); err != nil {
+		t.Fatal(err)
+	}
+	if got := f.post(strings.NewReader("second")); got.body != "second" {
+		t.Errorf("got %+v", got)
+	}
+}
+
+func TestConcurrentRequestsKeepTheirOwnBytes(t *testing.T) {
+	f := before(t, func(w http.ResponseWriter, r *http.Request) {
+		if body := string(must(io.ReadAll(r.Body))); len(body)%2 == 0 {
+			send(w, body)
+		} else {
+			fmt.Fprint(w, body)
+		}
+	})
+	var clients sync.WaitGroup
+	for client := range 8 {
+		clients.Go(func() {
+			for i := range 50 {
+				body := strings.Repeat(fmt.Sprint(client), 1+i*i*7)
+				if got := f.post(strings.NewReader(body)); got.body != body {
+					t.Errorf("sent %d bytes, got %d: %v", len(body), len(got.body), got.err)
+				}
+			}
+		})
+	}
+	clients.Wait()
+}

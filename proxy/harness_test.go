@@ -1,0 +1,180 @@
+package proxy
+
+import (
+	"bufio"
+	"bytes"
+	"io"
+	"net"
+	"net/http"
+	"net/http/httptest"
+	"net/url"
+	"sync"
+	"testing"
+	"time"
+
+	"go.uber.org/goleak"
+)
+
+func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+
+// patience turns a hang into a failure. No test waits it out to pass.
+const patience = 30 * time.Second
+
+// A front is a proxy on a loopback port, with what its taps saw.
+type front struct {
+	*httptest.Server
+	proxy *Proxy
+	ended chan *spy
+}
+
+func newFront(t *testing.T, upstream string, options ...func(*Config, *httptest.Server)) *front {
+	t.Helper()
+	f := &front{Server: httptest.NewUnstartedServer(nil), ended: make(chan *spy, 10_000)}
+	cfg := Config{
+		Upstream: must(url.Parse(upstream)),
+		Tap:      func(*http.Request, time.Time) Tap { return &spy{ended: f.ended} },
+	}
+	for _, option := range options {
+		option(&cfg, f.Server)
+	}
+	f.proxy = must(New(cfg))
+	f.Config.Handler, f.Config.DisableGeneralOptionsHandler = f.proxy, true
+	if f.EnableHTTP2 {
+		f.StartTLS()
+	} else {
+		f.Start()
+	}
+	f.Client().Timeout = patience
+	f.Client().Transport.(*http.Transport).DisableCompression = true
+	f.Client().CheckRedirect = func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }
+	t.Cleanup(f.proxy.Close)
+	t.Cleanup(f.Close)
+	return f
+}
+
+// before puts a proxy in front of a handler.
+func before(t *testing.T, upstream http.HandlerFunc, options ...func(*Config, *httptest.Server)) *front {
+	back := httptest.NewServer(upstream)
+	t.Cleanup(back.Close)
+	return newFront(t, back.URL, options...)
+}
+
+// rawUpstream serves each connection by hand, and returns its URL.
+func rawUpstream(t *testing.T, serve func(net.Conn, *bufio.Reader)) string {
+	l := must(net.Listen("tcp", "127.0.0.1:0"))
+	var all sync.WaitGroup
+	all.Go(func() {
+		for {
+			c, err := l.Accept()
+			if err != nil {
+				return
+			}
+			all.Go(func() {
+				defer c.Close()
+				_ = c.SetDeadline(time.Now().Add(patience))
+				serve(c, bufio.NewReader(c))
+			})
+		}
+	})
+	t.Cleanup(func() {
+		_ = l.Close()
+		all.Wait()
+	})
+	return "http://" + l.Addr().String()
+}
+
+// readRequest reads a request and its body, and reports whether there was one.
+func readRequest(from *bufio.Reader) bool {
+	r, err := http.ReadRequest(from)
+	if err == nil {
+		_, err = io.Copy(io.Discard, r.Body)
+	}
+	return err == nil
+}
+
+// dial sends text on a new connection.
+func (f *front) dial(t *testing.T, text string) (net.Conn, *bufio.Reader) {
+	c := must(net.Dial("tcp", f.Listener.Addr().String()))
+	t.Cleanup(func() { _ = c.Close() })
+	_ = c.SetDeadline(time.Now().Add(patience))
+	send(c, text)
+	return c, bufio.NewReader(c)
+}
+
+// A result is a reply that has been read to its end.
+type result struct {
+	status          int
+	header, trailer http.Header
+	body            string
+	err             error
+}
+
+func collect(reply *http.Response, err error) result {
+	if err != nil {
+		return result{err: err}
+	}
+	defer reply.Body.Close()
+	body, err := io.ReadAll(reply.Body)
+	return result{reply.StatusCode, reply.Header, reply.Trailer, string(body), err}
+}
+
+func (f *front) raw(t *testing.T, request string) result {
+	_, from := f.dial(t, request)
+	return collect(http.ReadResponse(from, nil))
+}
+
+func (f *front) post(body io.Reader) result {
+	return collect(f.Client().Post(f.URL, "text/plain", body))
+}
+
+// send writes and flushes. The test at the other end notices a failure.
+func send(w io.Writer, text string) {
+	_, _ = io.WriteString(w, text)
+	if f, ok := w.(http.Flusher); ok {
+		f.Flush()
+	}
+}
+
+func must[T any](v T, err error) T {
+	if err != nil {
+		panic(err)
+	}
+	return v
+}
+
+func receive[T any](t *testing.T, c <-chan T) (v T) {
+	t.Helper()
+	select {
+	case v = <-c:
+	case <-time.After(patience):
+		t.Fatal("nothing arrived")
+	}
+	return v
+}
+
+// A spy is a tap that keeps the start of what it is shown.
+type spy struct {
+	mu             sync.Mutex
+	request, reply bytes.Buffer
+	status         int
+	cause          error
+	ended          chan *spy
+}
+
+func (s *spy) keep(into *bytes.Buffer, p []byte) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if into.Len() < 1<<16 {
+		into.Write(p)
+	}
+}
+
+func (s *spy) RequestBody(p []byte, _ time.Duration)              { s.keep(&s.request, p) }
+func (s *spy) ReplyHeader(status int, _ http.Header, _ time.Time) { s.status = status }
+func (s *spy) ReplyBody(p []byte, _ time.Time)                    { s.keep(&s.reply, p) }
+func (*spy) Delivered(time.Time)                                  {}
+
+func (s *spy) End(cause error, _ time.Time) {
+	s.cause = cause
+	s.ended <- s
+}
