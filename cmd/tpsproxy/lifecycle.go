@@ -29,12 +29,13 @@ func (s *server) serve(signals <-chan os.Signal, onStop func()) error {
 	if onStop != nil {
 		onStop()
 	}
-	stopped := make(chan error, 1)
+	stopped, hurry := make(chan error, 1), make(chan struct{})
 	go func() {
-		s.shutDown()
+		s.shutDown(hurry)
 		stopped <- nil
 	}()
 	if errors.Is(s.await(signals, stopped), errSignal) {
+		close(hurry)
 		return errors.New("stopped at once by a second signal")
 	}
 	if errors.Is(failure, errSignal) {
@@ -83,11 +84,15 @@ func (s *server) await(signals <-chan os.Signal, event <-chan error) error {
 	}
 }
 
-func (s *server) shutDown() {
+// shutDown is not waited for once hurry is closed.
+func (s *server) shutDown(hurry <-chan struct{}) {
 	s.ready.Store(false)
 	s.log.Info("shutting down; a second signal stops at once",
 		zap.Duration("delay", s.cfg.ShutdownDelay), zap.Duration("drain_timeout", s.cfg.DrainTimeout))
-	time.Sleep(s.cfg.ShutdownDelay)
+	select {
+	case <-time.After(s.cfg.ShutdownDelay):
+	case <-hurry:
+	}
 
 	if !s.drain(s.cfg.DrainTimeout) {
 		s.log.Warn("cutting off requests that outlasted the drain timeout", zap.Int64("requests", s.handling.Load()))

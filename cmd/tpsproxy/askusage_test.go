@@ -1,0 +1,99 @@
+package main
+
+import (
+	"io"
+	"net/http"
+	"strings"
+	"testing"
+
+	"github.com/tpsproxy/tpsproxy/meter"
+)
+
+const (
+	askedBody       = `{"model":"m","stream":true,"messages":[{"role":"user","content":"Hello"}],"stream_options":{"include_usage":true}}`
+	uncountedStream = wordEvent + finishEvent + doneEvent
+)
+
+// countsIfAsked is vLLM, or with a status a server that refuses to be asked.
+func countsIfAsked(bodies chan<- string, refusal int) http.HandlerFunc {
+	return func(w http.ResponseWriter, r *http.Request) {
+		body := string(must(io.ReadAll(r.Body)))
+		bodies <- body
+		switch asked := strings.Contains(body, "include_usage"); {
+		case strings.Contains(body, "invalid"):
+			w.WriteHeader(http.StatusBadRequest)
+		case asked && refusal != 0:
+			w.WriteHeader(refusal)
+		case asked:
+			emit(w, wholeStream)
+		default:
+			emit(w, uncountedStream)
+		}
+	}
+}
+
+// An asking is one request of a client, and what must come of it.
+type asking struct {
+	body, reply  string
+	upstreamGets []string
+	source       meter.TokenSource
+	header       []string
+}
+
+func checkAskings(t *testing.T, in *instance, bodies <-chan string, askings ...asking) {
+	t.Helper()
+	for i, a := range askings {
+		_, reply := in.chat(a.body, a.header...)
+		if source := in.record(i + 1).TokenSource; reply != a.reply || source != a.source || len(bodies) != len(a.upstreamGets) {
+			t.Fatalf("request %d: reply %q, source %q, sent %d times", i, reply, source, len(bodies))
+		}
+		for _, want := range a.upstreamGets {
+			if got := <-bodies; got != want {
+				t.Errorf("request %d: the upstream got %.200q", i, got)
+			}
+		}
+	}
+}
+
+var unasked = asking{chatBody, uncountedStream, []string{chatBody}, meter.TokensEstimated, nil}
+
+func TestAskingForUsage(t *testing.T) {
+	bodies := make(chan string, 2)
+	large, invalid := chatBody[:len(chatBody)-1]+`,"x":"`+strings.Repeat("x", 4<<20)+`"}`, `{"stream":true,"invalid":1}`
+	hidden := asking{chatBody, uncountedStream, []string{askedBody}, meter.TokensFromServer, nil}
+	checkAskings(t, launch(t, engine(t, countsIfAsked(bodies, 0)), "ASK_USAGE=true"), bodies,
+		unasked, hidden,
+		asking{askedBody, wholeStream, []string{askedBody}, meter.TokensFromServer, nil},
+		asking{large, uncountedStream, []string{large}, meter.TokensEstimated, nil},
+		asking{chatBody, uncountedStream, []string{chatBody}, meter.TokensEstimated, []string{"Content-Encoding", "zstd"}},
+		// A request that is refused either way says nothing of the option.
+		asking{invalid, "", []string{`{"stream":true,"invalid":1,"stream_options":{"include_usage":true}}`, invalid}, "", nil},
+		hidden,
+	)
+}
+
+func TestAnUpstreamThatRefusesIsAskedOnce(t *testing.T) {
+	for _, status := range []int{400, 422} {
+		bodies := make(chan string, 2)
+		checkAskings(t, launch(t, engine(t, countsIfAsked(bodies, status)), "ASK_USAGE=true"), bodies,
+			unasked, asking{chatBody, uncountedStream, []string{askedBody, chatBody}, meter.TokensEstimated, nil}, unasked)
+	}
+}
+
+func TestAnUpstreamThatAlwaysCountsIsNeverAsked(t *testing.T) {
+	bodies := make(chan string, 2)
+	counted := asking{chatBody, wholeStream, []string{chatBody}, meter.TokensFromServer, nil}
+	checkAskings(t, launch(t, "ASK_USAGE=true", engine(t, func(w http.ResponseWriter, r *http.Request) {
+		bodies <- string(must(io.ReadAll(r.Body)))
+		emit(w, wholeStream)
+	})), bodies, counted, counted)
+}
+
+func TestEstimatesGetOneHint(t *testing.T) {
+	bodies := make(chan string, 2)
+	in := launch(t, engine(t, countsIfAsked(bodies, 0)))
+	checkAskings(t, in, bodies, unasked, unasked, unasked)
+	if in.stop(); len(in.stderr.lines(t, 0, "TPSPROXY_ASK_USAGE")) != 1 {
+		t.Error("not exactly one hint")
+	}
+}

@@ -1,0 +1,236 @@
+package main
+
+import (
+	"bufio"
+	"crypto/sha256"
+	"crypto/tls"
+	"crypto/x509"
+	"encoding/pem"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"net/http/httptest"
+	"os"
+	"path/filepath"
+	"runtime"
+	"strings"
+	"testing"
+
+	"github.com/tpsproxy/tpsproxy/meter"
+)
+
+func TestARequestIsMeasuredWhileItRuns(t *testing.T) {
+	cue := make(chan bool, 1)
+	in := launch(t, engine(t, answerOnCue(cue)), "INSTANCE=box", "TARGET_TPS=m=50")
+	rest := in.stream()
+	if tokens, streaming := in.metric("output_tokens_total"), in.metric("requests_in_flight", `"streaming"`); tokens != 1 || streaming != 1 {
+		t.Errorf("%v tokens and %v streams", tokens, streaming)
+	}
+	if cue <- true; wordEvent+string(must(io.ReadAll(rest))) != wholeStream {
+		t.Error("the stream was changed")
+	}
+	r := in.record(1)
+	if *r.OutputTokens != 7 || r.Instance != "box" || r.TargetTPS != 50 || r.TargetTTFTS != 2 || !strings.HasPrefix(r.Upstream, "127.0.0.1:") {
+		t.Errorf("got %+v", r)
+	}
+	if in.metric("output_tokens_total") != 7 || in.metric("requests_in_flight") != 0 || in.metric("build_info") != 1 {
+		t.Error("the metrics have not settled")
+	}
+}
+
+func TestAClientThatLeaves(t *testing.T) {
+	for sent, want := range map[string]meter.Outcome{wordEvent: meter.OutcomeClientAbort, wholeStream: meter.OutcomeOK} {
+		in := launch(t, engine(t, func(w http.ResponseWriter, r *http.Request) {
+			must(io.Copy(io.Discard, r.Body))
+			emit(w, sent)
+			<-r.Context().Done()
+		}))
+		rest := in.stream()
+		must(io.ReadFull(rest, make([]byte, len(sent)-len(wordEvent))))
+		_ = rest.Close()
+		if r := in.record(1); r.Outcome != want || in.metric("requests_in_flight") != 0 {
+			t.Errorf("got %+v, want %s and nothing in flight", r, want)
+		}
+	}
+}
+
+func TestAnUpstreamThatFails(t *testing.T) {
+	in := launch(t, "UPSTREAM=127.0.0.1:1")
+	for range 50 {
+		if status, _ := in.fetch(http.MethodPost, in.urls[0]+chatPath+"?key=secret", strings.NewReader(chatBody)); status != 502 {
+			t.Fatalf("status %d", status)
+		}
+	}
+	if r := in.record(50); r.Outcome != meter.OutcomeUpstreamError || r.Status != 502 || in.get(in.admin+"/readyz") != 200 || in.get(in.admin+"/healthz") != 200 {
+		t.Errorf("got %+v, or a probe failed", r)
+	}
+	in.stop()
+	if records, logs := in.said(); strings.Contains(records+logs, "secret") || len(in.stderr.lines(t, 1, "connection refused")) > 9 {
+		t.Errorf("the logs are:\n%s", logs)
+	}
+
+	in = launch(t, engine(t, func(w http.ResponseWriter, r *http.Request) {
+		must(io.Copy(io.Discard, r.Body))
+		emit(w, wordEvent)
+		panic(http.ErrAbortHandler)
+	}))
+	if _, err := io.ReadAll(in.stream()); err == nil || in.record(1).Outcome != meter.OutcomeTruncated {
+		t.Errorf("the client saw %v, and the record is %+v", err, in.record(1))
+	}
+}
+
+// repeated is a long text that takes no memory.
+func repeated(head, filler string, megabytes int, tail string) io.Reader {
+	parts, block := []io.Reader{strings.NewReader(head)}, strings.Repeat(filler, 1<<20/len(filler))
+	for range megabytes {
+		parts = append(parts, struct{ io.Reader }{strings.NewReader(block)})
+	}
+	return io.MultiReader(append(parts, strings.NewReader(tail))...)
+}
+
+func digest(r io.Reader) string {
+	hash := sha256.New()
+	return fmt.Sprintf("%d %x", must(io.Copy(hash, r)), hash.Sum(nil))
+}
+
+func TestHugeBodiesPassUnchangedInBoundedMemory(t *testing.T) {
+	const end = "\n\n" + finishEvent + usageEvent
+	small := func() io.Reader { return strings.NewReader(chatBody) }
+	for name, c := range map[string]struct {
+		path           string
+		request, reply func() io.Reader
+	}{
+		"a 200 MB request": {chatPath,
+			func() io.Reader { return repeated(`{"messages":[{"content":"`, "text", 200, `"}],"stream":true}`) },
+			func() io.Reader { return strings.NewReader(wholeStream) }},
+		"50 MB of embeddings": {"/v1/embeddings", small,
+			func() io.Reader {
+				return repeated(`{"data":[{"embedding":[`, "0.12345,", 50, `0]}],"usage":{"prompt_tokens":3}}`)
+			}},
+		"a 32 MB line": {chatPath, small,
+			func() io.Reader { return repeated(`data: {"choices":[{"delta":{"content":"`, "text", 32, `"}}]}`+end) }},
+		"JSON a million deep": {chatPath,
+			func() io.Reader { return repeated(`{"messages":`, "[", 1, "") },
+			func() io.Reader {
+				return io.MultiReader(repeated(`data: {"a":`, "[", 1, ""), repeated("", "]", 1, "}"+end))
+			}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			in := launch(t, engine(t, func(w http.ResponseWriter, r *http.Request) {
+				w.Header().Set("X-Digest", digest(r.Body))
+				must(io.Copy(w, c.reply()))
+			}))
+			var before, after runtime.MemStats
+			runtime.ReadMemStats(&before)
+			reply := in.open(http.MethodPost, in.urls[0]+c.path, struct{ io.Reader }{c.request()})
+			defer reply.Body.Close()
+			got := digest(reply.Body)
+			runtime.ReadMemStats(&after)
+			if got != digest(c.reply()) || reply.Header.Get("X-Digest") != digest(c.request()) {
+				t.Error("a body was changed")
+			}
+			if r, grown := in.record(1), int64(after.HeapSys-before.HeapSys); *r.InputTokens != 3 || r.Outcome != meter.OutcomeOK || grown > 24<<20 {
+				t.Errorf("the heap grew by %d, and the record is %+v", grown, r)
+			}
+		})
+	}
+}
+
+func TestSlowAndOversizedHeaders(t *testing.T) {
+	upstream := engine(t, answer)
+	in := launch(t, upstream)
+	if large, tooLarge := in.get(in.urls[0], "X-A", strings.Repeat("a", 100<<10)), in.get(in.urls[0], "X-A", strings.Repeat("a", 270<<10)); large != 200 || tooLarge != 431 {
+		t.Errorf("statuses %d and %d", large, tooLarge)
+	}
+	c := must(net.Dial("tcp", strings.TrimPrefix(launch(t, upstream, "HEADER_TIMEOUT=50ms").urls[0], "http://")))
+	defer c.Close()
+	fmt.Fprint(c, "GET / HTTP/1.1\r\nHost: a\r\n")
+	if _, err := bufio.NewReader(c).ReadString(0); !errors.Is(err, io.EOF) {
+		t.Errorf("got %v, want the connection closed", err)
+	}
+}
+
+func TestAdminRoutes(t *testing.T) {
+	upstream := engine(t, func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusTeapot) })
+	open, guarded := launch(t, upstream), launch(t, upstream, "ADMIN_TOKEN=s3cret", "PPROF=true")
+	for path, want := range map[string][2]int{"/metrics": {200, 401}, "/": {200, 401}, "/debug/pprof/": {404, 401}, "/healthz": {200, 200}, "/readyz": {200, 200}} {
+		got := [...]int{
+			open.get(open.urls[0] + path), open.get(open.admin + path), guarded.get(guarded.admin + path),
+			guarded.get(guarded.admin+path, "Authorization", "Bearer wrong"),
+			guarded.get(guarded.admin+path, "Authorization", "Bearer s3cret"),
+			guarded.get(strings.Replace(guarded.admin, "//", "//anyone:s3cret@", 1) + path),
+		}
+		if got != [...]int{418, want[0], want[1], want[1], 200, 200} {
+			t.Errorf("%s: statuses %v", path, got)
+		}
+	}
+	if spawn(t, nil, "healthcheck", "ADMIN_LISTEN="+guarded.admin).status() != 0 || spawn(t, nil, "healthcheck", "ADMIN_LISTEN=1").status() != 1 {
+		t.Error("healthcheck is wrong")
+	}
+}
+
+func TestTLSOnBothSides(t *testing.T) {
+	back := httptest.NewUnstartedServer(http.HandlerFunc(answer))
+	back.EnableHTTP2, back.TLS = true, &tls.Config{NextProtos: []string{"h2", "http/1.1"}}
+	back.StartTLS()
+	defer back.Close()
+	write := func(kind string, der []byte) string {
+		path := filepath.Join(t.TempDir(), "pem")
+		if err := os.WriteFile(path, pem.EncodeToMemory(&pem.Block{Type: kind, Bytes: der}), 0o600); err != nil {
+			t.Fatal(err)
+		}
+		return path
+	}
+	cert, key := write("CERTIFICATE", back.Certificate().Raw), write("PRIVATE KEY", must(x509.MarshalPKCS8PrivateKey(back.TLS.Certificates[0].PrivateKey)))
+
+	in := launch(t, "UPSTREAM="+back.URL, "UPSTREAM_CA="+cert, "TLS_CERT="+cert, "TLS_KEY="+key)
+	in.client = back.Client()
+	checkHTTP2(in, strings.Replace(in.urls[0], "http", "https", 1))
+
+	distrusting := launch(t, "UPSTREAM="+back.URL)
+	if status, _ := distrusting.chat(chatBody); status != 502 || len(distrusting.stderr.lines(t, 1, "certificate")) != 1 {
+		t.Errorf("an unknown CA gives %d", status)
+	}
+}
+
+func TestH2C(t *testing.T) {
+	in, protocols := launch(t, engine(t, answer)), new(http.Protocols)
+	protocols.SetUnencryptedHTTP2(true)
+	in.client.Transport.(*http.Transport).Protocols = protocols
+	checkHTTP2(in, in.urls[0])
+}
+
+func checkHTTP2(in *instance, url string) {
+	in.t.Helper()
+	reply := in.open(http.MethodPost, url+chatPath, strings.NewReader(chatBody))
+	defer reply.Body.Close()
+	if body := string(must(io.ReadAll(reply.Body))); reply.ProtoMajor != 2 || body != wholeStream || *in.record(1).OutputTokens != 7 {
+		in.t.Errorf("got %s %q", reply.Proto, body)
+	}
+}
+
+func TestSeveralUpstreams(t *testing.T) {
+	named := func(name string) string {
+		return name + strings.TrimPrefix(engine(t, func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, name) }), "UPSTREAM")
+	}
+	in := launch(t, "UPSTREAM="+named("a")+","+named("b"), "LISTEN=0,0", "CAPACITY_TPS=b=900")
+	for i, name := range []string{"a", "b"} {
+		if _, body := in.fetch(http.MethodPost, in.urls[i]+chatPath, nil); body != name || in.record(i+1).Upstream != name {
+			t.Errorf("listener %d reaches %q", i, body)
+		}
+	}
+	if in.metric("capacity_tokens_per_second") != 900 || in.metric("requests_total", `upstream="b"`) != 1 {
+		t.Error("the upstreams' metrics are mixed")
+	}
+}
+
+func TestTheDemo(t *testing.T) {
+	in := launch(t, "demo", "LOG_LEVEL=info", "RECORDS=-")
+	in.stderr.lines(t, 1, "SIMULATED")
+	in.stderr.lines(t, 1, in.admin+"/metrics")
+	if line := in.stdout.lines(t, 1, `"output_tps"`)[0]; !strings.Contains(line, `"upstream":"simulated"`) || in.stop() != 0 {
+		t.Errorf("got %s", line)
+	}
+}

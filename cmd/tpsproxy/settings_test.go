@@ -1,0 +1,134 @@
+package main
+
+import (
+	"io"
+	"net"
+	"strings"
+	"testing"
+	"time"
+
+	"go.uber.org/zap/zapcore"
+)
+
+func TestSettingsAsPeopleTypeThem(t *testing.T) {
+	cfg, err := loadSettings("tpsproxy", &process{environ: []string{
+		"TPSPROXY_UPSTREAM= a = localhost:8000/v1/ , https://[::1]/base/ ,\r", "TPSPROXY_LISTEN=9000, :9001", `TPSPROXY_ADMIN_LISTEN="http://0.0.0.0:9002/"`,
+		"TPSPROXY_ASK_USAGE=TRUE\r", "TPSPROXY_PPROF=yes", "TPSPROXY_TARGET_TPS=12.5, org/coder:7b = 50", "TPSPROXY_TARGET_TTFT=coder=500 ms",
+		"TPSPROXY_LOG_LEVEL=WARN", "TPSPROXY_STALL_AFTER= ", "TPSPROXY_MAX_MODELS=not read", "TPSPROXY_PORT=tcp://10.0.0.1:8090", "UPSTREAM=unrelated",
+	}}, []string{"-max-models", "7", "--preserve-host", "-pprof=off"}, nil, func(io.Writer) {})
+	if err != nil {
+		t.Fatal(err)
+	}
+	for what, ok := range map[string]bool{
+		"a named upstream":   cfg.Upstream[0].name == "a" && cfg.Upstream[0].url.String() == "http://localhost:8000",
+		"an unnamed one":     cfg.Upstream[1].name == "[::1]:443" && cfg.Upstream[1].url.String() == "https://[::1]/base",
+		"addresses":          cfg.Listen[0] == "127.0.0.1:9000" && cfg.Listen[1] == ":9001" && cfg.AdminListen == "0.0.0.0:9002",
+		"switches":           cfg.AskUsage && cfg.PreserveHost && !cfg.Pprof,
+		"targets":            cfg.TargetTPS.get("x") == 12.5 && cfg.TargetTPS.get("org/coder:7b") == 50 && cfg.TargetTTFT.get("coder") == period(500*time.Millisecond),
+		"a blank is default": cfg.StallAfter == period(15*time.Second),
+		"a flag wins":        cfg.MaxModels == 7,
+		"the log level":      cfg.LogLevel == zapcore.WarnLevel,
+	} {
+		if !ok {
+			t.Errorf("%s: got %+v", what, cfg)
+		}
+	}
+}
+
+func TestABadSettingIsNamedWithItsValueAndAnExample(t *testing.T) {
+	taken := must(net.Listen("tcp", "127.0.0.1:0"))
+	defer taken.Close()
+	free := must(net.Listen("tcp", "127.0.0.1:0"))
+	_, port, _ := net.SplitHostPort(free.Addr().String())
+	_ = free.Close()
+
+	for settings, cause := range map[string]string{
+		"UPSTREAM=ftp://127.0.0.1":                             "http or https",
+		"UPSTREAM=http://":                                     "host",
+		"UPSTREAM=8000":                                        "host",
+		"UPSTREAM=127.0.0.1:99999":                             "port",
+		"UPSTREAM=127.0.0.1:1,127.0.0.1:1":                     "two upstreams",
+		"UPSTREAM=localhost:" + port + " LISTEN=" + port:       "itself",
+		"UPSTREAM=127.0.0.1:" + port + " ADMIN_LISTEN=" + port: "itself",
+		"LISTEN=0,0":                                           "one address for each",
+		"LISTEN=host":                                          "host:port",
+		"LISTEN=" + taken.Addr().String():                      "in use",
+		"ADMIN_LISTEN=" + taken.Addr().String():                "in use",
+		"RECORDS=" + t.TempDir():                               "directory",
+		"ASK_USAGE=maybe":                                      "true or false",
+		"TARGET_TPS=NaN":                                       "above zero",
+		"TARGET_TPS=12,5":                                      "decimal",
+		"TARGET_TTFT=2":                                        "unit",
+		"DRAIN_TIMEOUT=-1s":                                    "negative",
+		"STALL_AFTER=0s":                                       "above zero",
+		"MAX_MODELS=0":                                         "above zero",
+		"CAPACITY_TPS=gpu=100":                                 "no upstream is named",
+		"LABEL_HEADERS=X-Tenant":                               "label=Header",
+		"LABEL_HEADERS=user=authorization":                     "credential",
+		"LABEL_HEADERS=user=X-Api-Key":                         "credential",
+		"LABEL_HEADERS=model=X-Model":                          "built-in",
+		"LABEL_HEADERS=a=A,b=B,c=C":                            "at most 2",
+		"TOKENIZER=llama":                                      "cl100k_base",
+		"LOG_LEVEL=loud":                                       "level",
+		"TLS_KEY=absent.key TLS_CERT=a.crt":                    "no such file",
+		"TLS_CERT=main.go TLS_KEY=main.go":                     "PEM",
+		"UPSTREAM_CA=main.go":                                  "no PEM",
+	} {
+		words := strings.Fields(settings)
+		in := spawn(t, nil, append([]string{"UPSTREAM=127.0.0.1:1"}, words...)...)
+		status, name, value := in.status(), "", ""
+		name, value, _ = strings.Cut(words[0], "=")
+		_, message := in.said()
+		for _, want := range []string{envPrefix + name, value, cause, "Example: "} {
+			if status != 2 || !strings.Contains(message, want) {
+				t.Errorf("%s: status %d, and no %q in %q", settings, status, want, message)
+			}
+		}
+	}
+}
+
+func TestMistakesInTheCall(t *testing.T) {
+	for words, want := range map[string]string{
+		"":                 "TPSPROXY_UPSTREAM",
+		"serve":            `no command "serve"`,
+		"-upstrem x":       "-upstrem",
+		"-ask-usage false": `"false" is not a flag`,
+		"UPSTREAM=http://user:secret@127.0.0.1:1":   "no user, password or query",
+		"UPSTREAM=http://127.0.0.1:1/v1?key=secret": "no user, password or query",
+		"UPSTREAM=127.0.0.1:1 TLS_CERT=a.crt":       "TPSPROXY_TLS_KEY",
+	} {
+		in := spawn(t, nil, strings.Fields(words)...)
+		status := in.status()
+		if _, message := in.said(); status != 2 || !strings.Contains(message, want) || strings.Contains(message, "secret") {
+			t.Errorf("%q: status %d, %q", words, status, message)
+		}
+	}
+}
+
+func TestHelpAndVersion(t *testing.T) {
+	printed := func(words ...string) string {
+		in := spawn(t, nil, words...)
+		if status := in.status(); status != 0 {
+			t.Errorf("%s exits %d", words, status)
+		}
+		text, _ := in.said()
+		return text
+	}
+	help := printed("-h")
+	for _, s := range allSettings() {
+		if !strings.Contains(help, "-"+s.flag()+", "+envPrefix+s.name) {
+			t.Errorf("-h leaves out %s", s.name)
+		}
+		if _, err := parseSettings(map[string]string{s.name: s.example}); err != nil || s.example == "" {
+			t.Errorf("the example of %s is no good: %v", s.name, err)
+		}
+	}
+	for _, c := range commands() {
+		if !strings.Contains(help, c.summary) || !strings.Contains(printed("help", c.name), "tpsproxy ") {
+			t.Errorf("%s has no help", c.name)
+		}
+	}
+	if version := printed("version"); !strings.HasPrefix(version, "tpsproxy ") || version != printed("--version") {
+		t.Errorf("the version is %q", version)
+	}
+}
