@@ -129,36 +129,61 @@ type reader struct {
 	outer, inner *parser
 	// open is set while outer is inside an object that goes on in the next piece.
 	open bool
+	// pending counts the lines of an open object, which may yet be a record.
+	pending int
 	// accounted is set once the line has given a record, or is known as damaged.
 	accounted bool
 }
 
 func (r *reader) readLines(text *bufio.Reader) error {
-	for starts := true; ; {
+	for {
 		piece, err := text.ReadSlice('\n')
-		ends := !errors.Is(err, bufio.ErrBufferFull)
-		if starts && len(piece) > 0 {
-			r.line++
+		if len(piece) > 0 {
 			if r.open && piece[0] == '{' { // the lines of one object are indented
 				r.abandon(r.outer)
 			}
-			r.accounted = r.open
+			err = r.readLine(text, piece, err)
 		}
-		if err := r.scan(piece, ends); err != nil {
+		if err == nil {
+			continue
+		}
+		if r.open {
+			r.abandon(r.outer)
+		}
+		if errors.Is(err, io.EOF) {
+			return nil
+		}
+		return err
+	}
+}
+
+// readLine goes on from the result of a line's first read.
+func (r *reader) readLine(text *bufio.Reader, piece []byte, readErr error) error {
+	r.line, r.accounted = r.line+1, false
+	blank := isFiller(piece)
+	for {
+		more := errors.Is(readErr, bufio.ErrBufferFull)
+		if err := r.scan(piece, !more); err != nil {
 			return fmt.Errorf("line %d: %w", r.line, err)
 		}
-		if ends && !r.accounted && !r.open && !isFiller(piece) {
-			r.count(func(s *Skipped) { s.Other++ })
+		if !more {
+			break
 		}
-		if starts = ends; ends && err != nil {
-			if r.open {
-				r.abandon(r.outer)
-			}
-			if errors.Is(err, io.EOF) {
-				return nil
-			}
-			return err
-		}
+		piece, readErr = text.ReadSlice('\n')
+	}
+	if !r.accounted && !blank {
+		r.pending++
+	}
+	if !r.open {
+		r.skipPending()
+	}
+	return readErr
+}
+
+func (r *reader) skipPending() {
+	if r.pending > 0 {
+		r.count(func(s *Skipped) { s.Other += r.pending })
+		r.pending = 0
 	}
 }
 
@@ -211,7 +236,7 @@ func (r *reader) take(p *parser) error {
 		r.damaged(p.fault)
 	case p.measured:
 		r.records.Add(p.finish())
-		r.accounted = true
+		r.accounted, r.pending = true, 0
 	case p == r.outer && len(p.wrapped) > 0:
 		line := jsonscan.Unescape(r.inner.unwrapped[:0], p.wrapped)
 		r.inner.unwrapped = line
@@ -231,10 +256,11 @@ func (r *reader) abandon(p *parser) {
 	if r.open = false; p.measured || p.version > 0 && !p.isLog {
 		r.damaged("it is cut short or is not valid JSON")
 	}
+	r.skipPending()
 }
 
 func (r *reader) damaged(how string) {
-	r.accounted = true
+	r.accounted, r.pending = true, 0
 	r.count(func(s *Skipped) {
 		if s.Damaged++; s.Damaged == 1 {
 			s.FirstDamage = fmt.Sprintf("%s:%d: %s", r.name, r.line, how)

@@ -65,7 +65,7 @@ func Round(v float64) float64 {
 
 // Ratio returns a / b, or nil unless b is positive.
 func Ratio[T int | float64](a, b T) *float64 {
-	if !(b > 0) {
+	if b <= 0 {
 		return nil
 	}
 	return new(Round(float64(a) / float64(b)))

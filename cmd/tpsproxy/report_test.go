@@ -1,0 +1,92 @@
+package main
+
+import (
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/tpsproxy/tpsproxy/internal/report"
+)
+
+// reportRecords is ten requests in a row, each of 100 tokens in 2 s.
+func reportRecords(speed float64) string {
+	var b strings.Builder
+	for i := range 10 {
+		fmt.Fprintf(&b, `{"v":1,"time":"2026-03-01T12:00:%02dZ","model":"m","output_tokens":100,"ttft_s":0.3,"duration_s":2,"output_tps":%v}`+"\n", 2*i, speed)
+	}
+	return b.String()
+}
+
+func reportFile(t *testing.T, text string) string {
+	t.Helper()
+	name := filepath.Join(t.TempDir(), "records.jsonl")
+	if err := os.WriteFile(name, []byte(text), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	return name
+}
+
+func TestReportCommand(t *testing.T) {
+	fast, slow := reportFile(t, reportRecords(50)), reportFile(t, "starting\n"+reportRecords(40))
+	for _, c := range []struct {
+		args           []string
+		status         int
+		stdout, stderr string
+	}{
+		{nil, 0, "60.0 tokens/s per request", ""},
+		{[]string{"-h"}, 0, "-max-regression percentage", ""},
+		{[]string{fast, "-", "-format", "json"}, 0, `"requests": 20`, ""},
+		{[]string{"-format=html", "-note", "a & b", "--", fast}, 0, "a &amp; b", ""},
+		{[]string{slow}, 0, "skipped 1 line", "skipped 1 line"},
+		{[]string{"-target-tps", "70", "-target-ttft", "250ms"}, 0, "(100%) missed 70 tokens/s\n  TTFT          10 of 10 (100%) missed 250 ms", ""},
+		{[]string{"-since", "2026-03-01 13:00:04+01:00", "-until", "2026-03-01T12:00:12Z", "-warmup", "2s"}, 0, "3: 3 ok", ""},
+		{[]string{"-memory-gb-per-s", "1000", "-model-gb", "5"}, 0, "200 tokens/s per stream by memory bandwidth; P50 reached 30%", ""},
+		{[]string{"-baseline", fast, slow}, 0, "-20.0%", "skipped"},
+		{[]string{"-baseline", fast, "-max-regression", "25", slow}, 0, "-20.0%", "skipped"},
+		{[]string{"-baseline", fast, "-max-regression", "5%", slow}, 1, "regressed -20.0%", "a regression of over 5%"},
+		{[]string{"-baseline", fast, "-since", "2026-03-01T12:00:10Z"}, 0, "-50.0%", ""},
+
+		{[]string{fast + "\x1b"}, 1, "", `records.jsonl\x1b: `},
+		{[]string{filepath.Dir(fast)}, 1, "", "reading " + filepath.Dir(fast)},
+		{[]string{"-baseline", reportFile(t, "")}, 1, "", "the baseline: no usable record"},
+		{[]string{"-until", "2020-01-01"}, 1, "", "the records run from 2026-03-01T12:00:00Z"},
+		{[]string{"-format", "xml"}, 2, "", "text, json and html"},
+		{[]string{"-target-tps", "NaN"}, 2, "", "a number above zero"},
+		{[]string{"-warmup", "5"}, 2, "", "such as 500ms"},
+		{[]string{"-since", "03/01/2026"}, 2, "", "a time such as"},
+		{[]string{"-since", "1h", "-until", "2h"}, 2, "", "-since must be before -until"},
+		{[]string{"-model-gb", "5"}, 2, "", "needs both"},
+		{[]string{"-max-regression", "5%"}, 2, "", "needs -baseline"},
+		{[]string{"-baseline", fast, "-max-regression", "0.1"}, 2, "", "write 10% or 0.1%"},
+		{[]string{"-baseline", "-"}, 2, "", "cannot both be standard input"},
+	} {
+		var stdout, stderr strings.Builder
+		status := run(append([]string{"report"}, c.args...), &process{stdin: strings.NewReader(reportRecords(60)), stdout: &stdout, stderr: &stderr})
+		has := func(got, want string) bool { return strings.Contains(got, want) && (want != "" || got == "") }
+		if status != c.status || !has(stdout.String(), c.stdout) || !has(stderr.String(), c.stderr) {
+			t.Errorf("%q: want status %d, %q and %q; got %d\n%s\n%s", c.args, c.status, c.stdout, c.stderr, status, &stdout, &stderr)
+		}
+	}
+}
+
+func TestReportShowsProgressOnlyOnLargeInputAndClearsIt(t *testing.T) {
+	var terminal strings.Builder
+	progress := &readProgress{records: new(report.Records), out: &terminal}
+	read := func(name string, stdin io.Reader) string {
+		if err := progress.readFile(name, stdin); err != nil {
+			t.Fatal(err)
+		}
+		progress.clear()
+		return terminal.String()
+	}
+	if shown := read("-", strings.NewReader(reportRecords(50))); shown != "" {
+		t.Errorf("for a small input: %q", shown)
+	}
+	large := reportFile(t, strings.Repeat(strings.Repeat(" ", 1023)+"\n", progressEvery/1024*3/2))
+	if shown, want := read(large, nil), eraseLine+"10 records: reading "+large+", 66%"+eraseLine; shown != want {
+		t.Errorf("got %q, want %q", shown, want)
+	}
+}
