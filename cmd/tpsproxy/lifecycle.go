@@ -11,6 +11,8 @@ import (
 	"time"
 
 	"go.uber.org/zap"
+
+	"github.com/tpsproxy/tpsproxy/internal/lines"
 )
 
 const (
@@ -130,19 +132,20 @@ func (s *server) release() {
 		l.proxy.Close()
 		l.meter.Wait()
 	}
-	flush := func(closeOutput func(context.Context)) {
-		ctx, cancel := context.WithTimeout(context.Background(), flushTimeout)
-		defer cancel()
-		closeOutput(ctx)
-	}
 	if s.records != nil {
-		flush(s.records.Close)
+		flush(s.records)
 	}
 	if dropped := s.droppedRecords(); dropped > 0 {
 		s.log.Warn("records were dropped during this run", zap.Int64("records", dropped))
 	}
 	s.admin.close()
-	flush(s.logs.Close)
+	flush(s.logs)
+}
+
+func flush(output *lines.Writer) {
+	ctx, cancel := context.WithTimeout(context.Background(), flushTimeout)
+	defer cancel()
+	output.Close(ctx)
 }
 
 // close ignores errors, since either may have been closed already.

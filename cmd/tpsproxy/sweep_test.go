@@ -1,0 +1,180 @@
+package main
+
+import (
+	"bytes"
+	"fmt"
+	"io"
+	"net/http"
+	"os"
+	"path/filepath"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/tpsproxy/tpsproxy/internal/report"
+	"github.com/tpsproxy/tpsproxy/internal/sim"
+)
+
+// A sweptEngine is the simulated engine, and what it was asked.
+type sweptEngine struct {
+	url string
+
+	mu      sync.Mutex
+	listed  bool
+	prompts []string
+}
+
+// newSweptEngine lets gate answer a request first, if it wants to.
+func newSweptEngine(t *testing.T, gate func(w http.ResponseWriter, r *http.Request, body string) bool) *sweptEngine {
+	e := new(sweptEngine)
+	simulated := sim.New(sim.Config{Models: []sim.Model{{Name: "m", Step: 2 * time.Millisecond}}, Slots: 8, PrefillTPS: 1e6})
+	e.url = strings.TrimPrefix(engine(t, func(w http.ResponseWriter, r *http.Request) {
+		body, _ := io.ReadAll(r.Body)
+		r.Body = io.NopCloser(bytes.NewReader(body))
+		_, prompt, _ := strings.Cut(string(body), `"content":"`)
+		e.mu.Lock()
+		if e.listed = e.listed || r.URL.Path == "/v1/models"; prompt != "" {
+			e.prompts = append(e.prompts, prompt[:strings.IndexByte(prompt, '"')])
+		}
+		e.mu.Unlock()
+		if gate == nil || !gate(w, r, string(body)) {
+			simulated.ServeHTTP(w, r)
+		}
+	}), "UPSTREAM=")
+	return e
+}
+
+func (e *sweptEngine) sweep(t *testing.T, words ...string) *instance {
+	return spawn(t, nil, append([]string{"sweep", "-upstream", e.url + "/v1", "-warmup", "0s", "-duration", "400ms", "-output-tokens", "12"}, words...)...)
+}
+
+func (e *sweptEngine) asked() (listed bool, prompts []string) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	return e.listed, e.prompts
+}
+
+func sweepResult(t *testing.T, in *instance) (group *report.Group, progress string) {
+	t.Helper()
+	status := in.status()
+	stdout, stderr := in.said()
+	if status != 0 {
+		t.Fatalf("status %d: %s", status, stderr)
+	}
+	var result report.Report
+	decodeJSON(t, stdout, &result)
+	return result.Groups[0], stderr
+}
+
+func TestASweep(t *testing.T) {
+	e, records := newSweptEngine(t, nil), filepath.Join(t.TempDir(), "records.jsonl")
+	g, progress := sweepResult(t, e.sweep(t, "-concurrency", "1, 3", "-input-tokens", "300", "-target-tps", "0.01", "-format", "json", "-records", records))
+	if len(g.ByConcurrency) != 2 || g.ByConcurrency[1].Concurrency != 3 || g.Model != "m" || g.InputTokens.P50 != 300 || g.OutputTokens.P50 != 12 {
+		t.Errorf("got %+v", g)
+	}
+	if !strings.Contains(progress, "3 at once") || !strings.Contains(progress, fmt.Sprintf("\nTPSPROXY_CAPACITY_TPS=%.0f\n", *g.CapacityTPS)) {
+		t.Errorf("progress is %q", progress)
+	}
+	if kept := bytes.Count(must(os.ReadFile(records)), []byte("\n")); kept < g.Requests {
+		t.Errorf("%d records of %d requests", kept, g.Requests)
+	}
+	listed, prompts := e.asked()
+	firstWords := map[string]bool{}
+	for _, prompt := range prompts {
+		firstWords[strings.Fields(prompt)[0]] = true
+	}
+	if !listed || len(firstWords) != len(prompts) {
+		t.Errorf("%d first words in %d prompts", len(firstWords), len(prompts))
+	}
+
+	again := newSweptEngine(t, nil)
+	in := again.sweep(t, "-concurrency", "1", "-input-tokens", "300", "-model", "m")
+	if in.status() != 0 || len(in.stdout.lines(t, 0, "Generation speed")) == 0 || len(in.stdout.lines(t, 0, "Prompt speed")) == 0 {
+		t.Error(in.said())
+	}
+	if listed, repeated := again.asked(); listed || repeated[3] != prompts[3] {
+		t.Errorf("models were listed: %v; or the same seed gave other prompts", listed)
+	}
+}
+
+func TestASweepOfRealPromptsOnAStrictServer(t *testing.T) {
+	file := filepath.Join(t.TempDir(), "prompts.txt")
+	if err := os.WriteFile(file, []byte("The only prompt\r\n"), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	e := newSweptEngine(t, func(w http.ResponseWriter, r *http.Request, body string) bool {
+		strict := strings.Contains(body, "ignore_eos") || r.Header.Get("Authorization") != "Bearer k"
+		if strict {
+			w.WriteHeader(http.StatusUnprocessableEntity)
+		}
+		return strict
+	})
+	g, progress := sweepResult(t, e.sweep(t, "API_KEY=k", "-concurrency", "2", "-prompts", file, "-format", "json"))
+	if _, prompts := e.asked(); g.Failed != 0 || prompts[len(prompts)-1] != "The only prompt" || !strings.Contains(progress, "prefix cache") {
+		t.Errorf("%d failed; progress is %q", g.Failed, progress)
+	}
+}
+
+func TestFailedRequestsAreNotThroughput(t *testing.T) {
+	var requests atomic.Int32
+	e := newSweptEngine(t, func(w http.ResponseWriter, _ *http.Request, _ string) bool {
+		broken := requests.Add(1) > 3 // after the probes
+		if broken {
+			emit(w, strings.Repeat(wordEvent, 50)+`data: {"error":{}}`+"\n\n")
+		}
+		return broken
+	})
+	in := e.sweep(t, "-model", "m")
+	if in.status() != 1 || len(in.stderr.lines(t, 0, " 0 tokens/s aggregate")) != 1 || len(in.stderr.lines(t, 0, "failed")) != 2 {
+		t.Error(in.said())
+	}
+}
+
+func TestAnInterruptedSweepReportsWhatItHas(t *testing.T) {
+	var requests atomic.Int32
+	underWay := make(chan bool, 1)
+	e := newSweptEngine(t, func(http.ResponseWriter, *http.Request, string) bool {
+		if requests.Add(1) == 8 {
+			underWay <- true
+		}
+		return false
+	})
+	in := e.sweep(t, "-duration", "1h", "-format", "json")
+	receive(t, underWay)
+	in.signals <- syscall.SIGINT
+	if g, _ := sweepResult(t, in); len(g.ByConcurrency) != 1 || g.Requests < 3 {
+		t.Errorf("got %+v", g)
+	}
+}
+
+func TestASweepThatCannotStartSaysWhy(t *testing.T) {
+	answering := func(status int, body string) *sweptEngine {
+		return newSweptEngine(t, func(w http.ResponseWriter, _ *http.Request, _ string) bool {
+			w.WriteHeader(status)
+			fmt.Fprint(w, body)
+			return true
+		})
+	}
+	fine := newSweptEngine(t, nil)
+	for want, in := range map[string]*instance{
+		"connection refused":   (&sweptEngine{url: "127.0.0.1:1"}).sweep(t),
+		"TPSPROXY_API_KEY":     answering(401, `{"error":{"message":"Invalid API Key"}}`).sweep(t),
+		"check -upstream":      answering(404, "").sweep(t),
+		"not a stream":         answering(200, "<html>").sweep(t, "-model", "m"),
+		"lists no model":       answering(200, "{}").sweep(t),
+		"`absent` does not":    fine.sweep(t, "-model", "absent"),
+		"-upstream must name":  spawn(t, nil, "sweep", "UPSTREAM="+fine.url),
+		"a whole number":       fine.sweep(t, "-concurrency", "1,0"),
+		"-duration must":       fine.sweep(t, "-duration", "0s"),
+		"no such file":         fine.sweep(t, "-prompts", "absent.txt"),
+		"(-target-tps) is \"x": fine.sweep(t, "-target-tps", "x"),
+	} {
+		status := in.status()
+		if _, message := in.said(); status == 0 || !strings.Contains(message, want) {
+			t.Errorf("status %d, and no %q in %q", status, want, message)
+		}
+	}
+}

@@ -1,0 +1,67 @@
+package sweep
+
+import (
+	"context"
+	"errors"
+	"io"
+	"net"
+	"net/http"
+	"time"
+
+	"github.com/tpsproxy/tpsproxy/meter"
+)
+
+var dialer = net.Dialer{Timeout: 10 * time.Second}
+
+// meteredTransport shows a client's exchanges to a meter, as the proxy does.
+type meteredTransport struct {
+	meter *meter.Meter
+	next  http.RoundTripper
+}
+
+func (t meteredTransport) RoundTrip(r *http.Request) (*http.Response, error) {
+	var sent []byte
+	if r.GetBody != nil {
+		if body, err := r.GetBody(); err == nil {
+			sent, _ = io.ReadAll(body) // it is in memory
+		}
+	}
+	b := &meteredBody{ctx: r.Context(), exchange: t.meter.Begin(r, time.Now())}
+	b.exchange.RequestBody(sent, 0)
+	reply, err := t.next.RoundTrip(r)
+	if err != nil {
+		b.end(err)
+		return nil, err
+	}
+	b.exchange.ReplyHeader(reply.StatusCode, reply.Header, time.Now())
+	b.body, reply.Body = reply.Body, b
+	return reply, nil
+}
+
+type meteredBody struct {
+	body     io.ReadCloser
+	ctx      context.Context
+	exchange *meter.Exchange
+}
+
+func (b *meteredBody) Read(p []byte) (int, error) {
+	n, err := b.body.Read(p)
+	if b.exchange.ReplyBody(p[:n], time.Now()); err != nil {
+		b.end(err)
+	}
+	return n, err
+}
+
+func (b *meteredBody) Close() error {
+	b.end(context.Canceled)
+	return b.body.Close()
+}
+
+func (b *meteredBody) end(cause error) {
+	if errors.Is(cause, io.EOF) {
+		cause = nil
+	} else if b.ctx.Err() != nil {
+		cause = context.Canceled
+	}
+	b.exchange.End(cause, time.Now())
+}
