@@ -1,0 +1,342 @@
+# Generated from deploy/prometheus/rules.yml by "go run ./dashboard" in e2e. DO NOT EDIT.
+apiVersion: monitoring.coreos.com/v1
+kind: PrometheusRule
+metadata:
+  name: tpsproxy
+spec:
+  groups:
+    # Buckets are summed before a quantile is taken, since quantiles do not add up.
+    # ">= 0" drops the NaN of a window without requests.
+    - name: tpsproxy.figures
+      rules:
+        - record: fleet:tpsproxy_output_tokens_per_second_bucket:rate5m
+          expr: sum by (job, upstream, model, le) (rate(tpsproxy_output_tokens_per_second_bucket[5m]))
+        - record: fleet:tpsproxy_output_tokens_per_second:quantile5m
+          expr: histogram_quantile(0.05, fleet:tpsproxy_output_tokens_per_second_bucket:rate5m) >= 0
+          labels: {quantile: "0.05"}
+        - record: fleet:tpsproxy_output_tokens_per_second:quantile5m
+          expr: histogram_quantile(0.5, fleet:tpsproxy_output_tokens_per_second_bucket:rate5m) >= 0
+          labels: {quantile: "0.5"}
+        - record: fleet:tpsproxy_output_tokens_per_second:quantile5m
+          expr: histogram_quantile(0.95, fleet:tpsproxy_output_tokens_per_second_bucket:rate5m) >= 0
+          labels: {quantile: "0.95"}
+
+        - record: fleet:tpsproxy_time_to_first_token_seconds_bucket:rate5m
+          expr: sum by (job, upstream, model, le) (rate(tpsproxy_time_to_first_token_seconds_bucket[5m]))
+        - record: fleet:tpsproxy_time_to_first_token_seconds:quantile5m
+          expr: histogram_quantile(0.5, fleet:tpsproxy_time_to_first_token_seconds_bucket:rate5m) >= 0
+          labels: {quantile: "0.5"}
+        - record: fleet:tpsproxy_time_to_first_token_seconds:quantile5m
+          expr: histogram_quantile(0.95, fleet:tpsproxy_time_to_first_token_seconds_bucket:rate5m) >= 0
+          labels: {quantile: "0.95"}
+        - record: fleet:tpsproxy_time_to_first_token_seconds:quantile5m
+          expr: histogram_quantile(0.99, fleet:tpsproxy_time_to_first_token_seconds_bucket:rate5m) >= 0
+          labels: {quantile: "0.99"}
+
+        - record: fleet:tpsproxy_time_per_output_token_seconds_bucket:rate5m
+          expr: sum by (job, upstream, model, le) (rate(tpsproxy_time_per_output_token_seconds_bucket[5m]))
+        - record: fleet:tpsproxy_time_per_output_token_seconds:quantile5m
+          expr: histogram_quantile(0.5, fleet:tpsproxy_time_per_output_token_seconds_bucket:rate5m) >= 0
+          labels: {quantile: "0.5"}
+        - record: fleet:tpsproxy_time_per_output_token_seconds:quantile5m
+          expr: histogram_quantile(0.95, fleet:tpsproxy_time_per_output_token_seconds_bucket:rate5m) >= 0
+          labels: {quantile: "0.95"}
+        - record: fleet:tpsproxy_time_per_output_token_seconds:quantile5m
+          expr: histogram_quantile(0.99, fleet:tpsproxy_time_per_output_token_seconds_bucket:rate5m) >= 0
+          labels: {quantile: "0.99"}
+
+        - record: instance:tpsproxy_output_tokens:rate5m
+          expr: sum by (job, instance, upstream, model) (rate(tpsproxy_output_tokens_total[5m]))
+        - record: fleet:tpsproxy_output_tokens:rate5m
+          expr: sum without (instance) (instance:tpsproxy_output_tokens:rate5m)
+        - record: fleet:tpsproxy_goodput_tokens:rate5m
+          expr: sum by (job, upstream, model) (rate(tpsproxy_goodput_tokens_total[5m]))
+        - record: fleet:tpsproxy_requests:rate5m
+          expr: sum by (job, upstream, model) (rate(tpsproxy_requests_total{endpoint!="other"}[5m]))
+
+        - alert: TpsproxyNearCapacity
+          expr: |
+            sum by (job, instance, upstream) (instance:tpsproxy_output_tokens:rate5m)
+            / max by (job, instance, upstream) (tpsproxy_capacity_tokens_per_second) > 0.85
+          for: 10m
+          labels: {severity: warning}
+          annotations:
+            summary: Aggregate TPS is near the engine's capacity.
+            description: '{{ $labels.upstream }} behind {{ $labels.instance }} is at {{ $value | humanizePercentage }} of its capacity.'
+            runbook_url: docs/runbook.md#tpsproxynearcapacity
+
+    # P5 is under its target exactly when over 5% of requests miss it, so these
+    # rules count misses and no bucket bound comes into the verdict.
+    - name: tpsproxy.objectives
+      rules:
+        - record: instance:tpsproxy_slo_requests:increase
+          expr: sum by (job, instance, upstream, model, objective, result) (increase(tpsproxy_slo_requests_total[5m]))
+          labels: {window: 5m}
+        - record: instance:tpsproxy_slo_requests:increase
+          expr: sum by (job, instance, upstream, model, objective, result) (increase(tpsproxy_slo_requests_total[30m]))
+          labels: {window: 30m}
+        - record: instance:tpsproxy_slo_requests:increase
+          expr: sum by (job, instance, upstream, model, objective, result) (increase(tpsproxy_slo_requests_total[1h]))
+          labels: {window: 1h}
+        - record: instance:tpsproxy_slo_requests:increase
+          expr: sum by (job, instance, upstream, model, objective, result) (increase(tpsproxy_slo_requests_total[6h]))
+          labels: {window: 6h}
+        - record: instance:tpsproxy_slo_judged:increase
+          expr: sum without (result) (instance:tpsproxy_slo_requests:increase)
+        - record: instance:tpsproxy_slo_misses:increase
+          expr: sum without (result) (instance:tpsproxy_slo_requests:increase{result="missed"})
+        - record: fleet:tpsproxy_slo_judged:increase
+          expr: sum without (instance) (instance:tpsproxy_slo_judged:increase)
+        - record: fleet:tpsproxy_slo_misses:increase
+          expr: sum without (instance) (instance:tpsproxy_slo_misses:increase)
+
+        # significant_ratio is the share of misses, where there are at least 5 and
+        # they are two standard deviations over 5% (0.0475 is 0.05 x 0.95).
+        # breach_ratio needs that in a fast and a slow window. A quiet server may
+        # never finish 5 requests in 5 minutes, so it has a longer pair as well.
+        - record: instance:tpsproxy_slo_misses:significant_ratio
+          expr: |
+            (
+              instance:tpsproxy_slo_misses:increase >= 5
+              > 0.05 * instance:tpsproxy_slo_judged:increase + 2 * sqrt(0.0475 * instance:tpsproxy_slo_judged:increase)
+            ) / instance:tpsproxy_slo_judged:increase
+        - record: instance:tpsproxy_slo_misses:breach_ratio
+          expr: |
+            sum without (window) (
+              instance:tpsproxy_slo_misses:significant_ratio{window="5m"}
+              and ignoring (window) instance:tpsproxy_slo_misses:significant_ratio{window="1h"}
+            )
+            or
+            sum without (window) (
+              instance:tpsproxy_slo_misses:significant_ratio{window="30m"}
+              and ignoring (window) instance:tpsproxy_slo_misses:significant_ratio{window="6h"}
+              and instance:tpsproxy_slo_judged:increase < 120
+            )
+        - record: fleet:tpsproxy_slo_misses:significant_ratio
+          expr: |
+            (
+              fleet:tpsproxy_slo_misses:increase >= 5
+              > 0.05 * fleet:tpsproxy_slo_judged:increase + 2 * sqrt(0.0475 * fleet:tpsproxy_slo_judged:increase)
+            ) / fleet:tpsproxy_slo_judged:increase
+        - record: fleet:tpsproxy_slo_misses:breach_ratio
+          expr: |
+            sum without (window) (
+              fleet:tpsproxy_slo_misses:significant_ratio{window="5m"}
+              and ignoring (window) fleet:tpsproxy_slo_misses:significant_ratio{window="1h"}
+            )
+            or
+            sum without (window) (
+              fleet:tpsproxy_slo_misses:significant_ratio{window="30m"}
+              and ignoring (window) fleet:tpsproxy_slo_misses:significant_ratio{window="6h"}
+              and fleet:tpsproxy_slo_judged:increase < 120
+            )
+
+        # For the alerts' text only: they fire without it.
+        - record: instance:tpsproxy_output_tokens_per_second:recent_p5
+          expr: |
+            histogram_quantile(0.05, sum by (job, instance, upstream, model, le) (rate(tpsproxy_output_tokens_per_second_bucket[5m]))) >= 0
+            or
+            histogram_quantile(0.05, sum by (job, instance, upstream, model, le) (rate(tpsproxy_output_tokens_per_second_bucket[30m]))) >= 0
+        - record: fleet:tpsproxy_output_tokens_per_second:recent_p5
+          expr: |
+            histogram_quantile(0.05, sum by (job, upstream, model, le) (rate(tpsproxy_output_tokens_per_second_bucket[5m]))) >= 0
+            or
+            histogram_quantile(0.05, sum by (job, upstream, model, le) (rate(tpsproxy_output_tokens_per_second_bucket[30m]))) >= 0
+
+        - alert: TpsproxyP5SpeedLow
+          expr: instance:tpsproxy_slo_misses:breach_ratio{objective="output_tps"}
+          for: 2m
+          keep_firing_for: 5m
+          labels: {severity: critical, scope: instance}
+          annotations:
+            summary: P5 output speed is under its target.
+            description: >-
+              {{ $this := printf "{job=%q,instance=%q,upstream=%q,model=%q}" $labels.job $labels.instance $labels.upstream $labels.model -}}
+              {{ $value | humanizePercentage }} of requests for {{ $labels.model }} on {{ $labels.instance }} are under the target
+              {{- with print "tpsproxy_target_output_tokens_per_second" $this | query }} of {{ . | first | value }} tokens/s{{ end }}.
+              {{- with print "instance:tpsproxy_output_tokens_per_second:recent_p5" $this | query }} P5 is {{ . | first | value | printf "%.1f" }} tokens/s.{{ end }}
+            runbook_url: docs/runbook.md#tpsproxyp5speedlow
+
+        # A fleet of one would only repeat the alert above.
+        - alert: TpsproxyP5SpeedLow
+          expr: |
+            fleet:tpsproxy_slo_misses:breach_ratio{objective="output_tps"}
+            and count without (instance, window) (instance:tpsproxy_slo_judged:increase{window="30m"} > 0) > 1
+          for: 2m
+          keep_firing_for: 5m
+          labels: {severity: critical, scope: fleet}
+          annotations:
+            summary: P5 output speed is under its target.
+            description: >-
+              {{ $this := printf "{job=%q,upstream=%q,model=%q}" $labels.job $labels.upstream $labels.model -}}
+              {{ $value | humanizePercentage }} of requests for {{ $labels.model }} on all proxies of {{ $labels.upstream }} are under the target
+              {{- with printf "max(tpsproxy_target_output_tokens_per_second%s)" $this | query }} of {{ . | first | value }} tokens/s{{ end }}.
+              {{- with print "fleet:tpsproxy_output_tokens_per_second:recent_p5" $this | query }} P5 is {{ . | first | value | printf "%.1f" }} tokens/s.{{ end }}
+            runbook_url: docs/runbook.md#tpsproxyp5speedlow
+
+        - alert: TpsproxyTTFTHigh
+          expr: instance:tpsproxy_slo_misses:breach_ratio{objective="ttft"}
+          for: 2m
+          keep_firing_for: 5m
+          labels: {severity: warning, scope: instance}
+          annotations:
+            summary: P95 time to first token is over its target.
+            description: '{{ $value | humanizePercentage }} of streams for {{ $labels.model }} on {{ $labels.instance }} start later than the target.'
+            runbook_url: docs/runbook.md#tpsproxyttfthigh
+
+        - alert: TpsproxyTTFTHigh
+          expr: |
+            fleet:tpsproxy_slo_misses:breach_ratio{objective="ttft"}
+            and count without (instance, window) (instance:tpsproxy_slo_judged:increase{window="30m"} > 0) > 1
+          for: 2m
+          keep_firing_for: 5m
+          labels: {severity: warning, scope: fleet}
+          annotations:
+            summary: P95 time to first token is over its target.
+            description: '{{ $value | humanizePercentage }} of streams for {{ $labels.model }} on all proxies of {{ $labels.upstream }} start later than the target.'
+            runbook_url: docs/runbook.md#tpsproxyttfthigh
+
+    # A hung engine finishes no request, so only the gauges can see it.
+    - name: tpsproxy.in-flight
+      rules:
+        - record: instance:tpsproxy_started_streams:sum
+          expr: sum by (job, instance, upstream, model) (tpsproxy_requests_in_flight{state=~"streaming|slow|stalled"})
+
+        # Slow streams last longer, so they are a larger share of those in flight
+        # than of those that finish. Hence a half, and not 5%.
+        - alert: TpsproxyStreamsSlow
+          expr: |
+            sum by (job, instance, upstream, model) (tpsproxy_requests_in_flight{state="slow"})
+            >= 3 > 0.5 * instance:tpsproxy_started_streams:sum
+          for: 2m
+          labels: {severity: warning}
+          annotations:
+            summary: Most running streams are under the target speed.
+            description: '{{ $value }} streams for {{ $labels.model }} on {{ $labels.instance }} are under the target speed now.'
+            runbook_url: docs/runbook.md#tpsproxystreamsslow
+
+        - alert: TpsproxyStreamsStalled
+          expr: |
+            sum by (job, instance, upstream, model) (tpsproxy_requests_in_flight{state="stalled"})
+            > 0.25 * instance:tpsproxy_started_streams:sum
+          for: 2m
+          labels: {severity: critical}
+          annotations:
+            summary: Streams have stopped in the middle of their replies.
+            description: 'Silent streams for {{ $labels.model }} on {{ $labels.instance }}: {{ $value }}.'
+            runbook_url: docs/runbook.md#tpsproxystreamsstalled
+
+        # The gauge falls each time a client gives up, so its recent peak is judged.
+        - alert: TpsproxyFirstTokenOverdue
+          expr: |
+            max by (job, instance, upstream, model) (max_over_time(tpsproxy_longest_wait_seconds[1m]))
+            > clamp_min(10 * max by (job, instance, upstream, model) (tpsproxy_target_time_to_first_token_seconds), 20)
+          for: 3m
+          labels: {severity: critical}
+          annotations:
+            summary: Streams are waiting far too long for a first token.
+            description: 'A stream for {{ $labels.model }} on {{ $labels.instance }} has waited {{ $value | humanizeDuration }} for its first token.'
+            runbook_url: docs/runbook.md#tpsproxyfirsttokenoverdue
+
+    # Not by model: a request that fails may never learn its model's name.
+    - name: tpsproxy.failures
+      rules:
+        - record: instance:tpsproxy_requests:increase5m
+          expr: sum by (job, instance, upstream) (increase(tpsproxy_requests_total{endpoint!="other"}[5m]))
+
+        - alert: TpsproxyUpstreamErrors
+          expr: |
+            (sum by (job, instance, upstream) (increase(tpsproxy_requests_total{endpoint!="other",outcome=~"upstream_error|truncated"}[5m])) >= 5)
+            / instance:tpsproxy_requests:increase5m > 0.05
+          for: 2m
+          labels: {severity: critical}
+          annotations:
+            summary: The engine is failing requests.
+            description: '{{ $value | humanizePercentage }} of requests to {{ $labels.upstream }} through {{ $labels.instance }} fail or are cut off.'
+            runbook_url: docs/runbook.md#tpsproxyupstreamerrors
+
+        - alert: TpsproxyUpstreamThrottling
+          expr: |
+            (sum by (job, instance, upstream) (increase(tpsproxy_requests_total{endpoint!="other",code="429"}[5m])) >= 5)
+            / instance:tpsproxy_requests:increase5m > 0.05
+          for: 5m
+          labels: {severity: warning}
+          annotations:
+            summary: The engine is refusing requests with 429.
+            description: '{{ $value | humanizePercentage }} of requests to {{ $labels.upstream }} through {{ $labels.instance }} get a 429.'
+            runbook_url: docs/runbook.md#tpsproxyupstreamthrottling
+
+    - name: tpsproxy.drift
+      interval: 2m
+      rules:
+        - record: fleet:tpsproxy_output_tokens_per_second:p50_1d
+          expr: |
+            histogram_quantile(0.5, sum_over_time(fleet:tpsproxy_output_tokens_per_second_bucket:rate5m[1d]))
+            and sum by (job, upstream, model) (increase(tpsproxy_output_tokens_per_second_count[1d])) >= 200
+
+        - alert: TpsproxyP50SpeedDrifting
+          expr: 1 - fleet:tpsproxy_output_tokens_per_second:p50_1d / fleet:tpsproxy_output_tokens_per_second:p50_1d offset 1w > 0.15
+          for: 2h
+          labels: {severity: info}
+          annotations:
+            summary: Median output speed is lower than a week ago.
+            description: 'The last day''s P50 for {{ $labels.model }} on {{ $labels.upstream }} is {{ $value | humanizePercentage }} under that of a week before.'
+            runbook_url: docs/runbook.md#tpsproxyp50speeddrifting
+
+    # When these fire, the silence of the others means little.
+    - name: tpsproxy.measurement
+      rules:
+        # Failures, embeddings and replies of a few tokens have no speed to find.
+        - record: instance:tpsproxy_unobserved_requests:increase30m
+          expr: sum by (job, instance, upstream, model) (increase(tpsproxy_no_rate_total{reason!~"no_output|too_short"}[30m]))
+
+        # An unobserved request still has a speed if the engine timed it.
+        - alert: TpsproxyMostRequestsUnrated
+          expr: |
+            (
+              instance:tpsproxy_unobserved_requests:increase30m
+              - sum by (job, instance, upstream, model) (increase(tpsproxy_output_tokens_per_second_count{rate_source="engine"}[30m]))
+              >= 20
+            ) / (
+              instance:tpsproxy_unobserved_requests:increase30m
+              + sum by (job, instance, upstream, model) (increase(tpsproxy_output_tokens_per_second_count{rate_source="observed"}[30m]))
+            ) > 0.5
+          for: 15m
+          labels: {severity: warning}
+          annotations:
+            summary: Most requests have no speed, so P5 does not cover them.
+            description: '{{ $value | humanizePercentage }} of replies for {{ $labels.model }} on {{ $labels.instance }} have no speed.'
+            runbook_url: docs/runbook.md#tpsproxymostrequestsunrated
+
+        - alert: TpsproxyMeasurementsLost
+          expr: |
+            label_replace(sum by (job, instance) (increase(tpsproxy_meter_errors_total[15m])), "cause", "meter_errors", "", "") > 0
+            or
+            label_replace(sum by (job, instance) (increase(tpsproxy_records_dropped_total[15m])), "cause", "records_dropped", "", "") > 0
+            or
+            label_replace(sum by (job, instance) (increase(tpsproxy_no_rate_total{reason="unmeasured"}[15m])), "cause", "unmeasured", "", "") > 0
+          for: 5m
+          labels: {severity: warning}
+          annotations:
+            summary: Measurements are being lost. Requests are not harmed.
+            description: '{{ $labels.instance }} lost about {{ $value | printf "%.0f" }} in 15 minutes to {{ $labels.cause }}.'
+            runbook_url: docs/runbook.md#tpsproxymeasurementslost
+
+        # These two are the only rules that depend on the job's name.
+        - alert: TpsproxyDown
+          expr: up{job=~".*tpsproxy.*"} == 0
+          for: 2m
+          labels: {severity: critical}
+          annotations:
+            summary: A proxy cannot be scraped.
+            description: '{{ $labels.instance }} does not answer Prometheus. If it is down, its clients cannot reach the engine.'
+            runbook_url: docs/runbook.md#tpsproxydown
+
+        - alert: TpsproxyAbsent
+          expr: absent(up{job=~".*tpsproxy.*"})
+          for: 10m
+          labels: {severity: warning}
+          annotations:
+            summary: Prometheus knows of no proxy.
+            description: No target has a job with "tpsproxy" in its name.
+            runbook_url: docs/runbook.md#tpsproxyabsent
