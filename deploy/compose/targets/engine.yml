@@ -1,0 +1,1 @@
+- targets: ["engine:8000"]
