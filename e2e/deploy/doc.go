@@ -1,0 +1,3 @@
+// Package deploy tests the Dockerfile and the files under deploy with the
+// programs that read them.
+package deploy

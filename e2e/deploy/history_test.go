@@ -1,0 +1,136 @@
+package deploy
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+)
+
+// A tick is what happened at one proxy between two scrapes.
+type tick struct {
+	// Streams that ended, by their speed against the target of 10 tokens/s.
+	fast, slow, sluggish int // at 45, 7 and 30 tokens/s
+	late                 int // of those, how many missed the TTFT target
+	// Other requests that ended.
+	failed, throttled, failedProbes, throttledProbes int
+	whole, timedByEngine, embeddings, unreadable     int
+
+	tokens, meterErrors, droppedRecords int
+
+	streamingNow, slowNow, stalledNow int
+	longestWait                       int
+
+	down, restarted bool
+}
+
+// A history gives a proxy's ticks in order.
+type history func(at time.Duration) tick
+
+func always(k tick) history { return func(time.Duration) tick { return k } }
+
+// during is k from start until end, and h otherwise.
+func (h history) during(start, end time.Duration, k tick) history {
+	return func(at time.Duration) tick {
+		if at >= start && at < end {
+			return k
+		}
+		return h(at)
+	}
+}
+
+// samples returns a tick's increments of counters and values of gauges. An open
+// brace is left for the labels that all series share.
+func (k tick) samples() (counters, gauges map[string]int) {
+	streams := k.fast + k.slow + k.sluggish
+	counters = map[string]int{
+		`slo_requests_total{objective="output_tps",result="met",tenant="a",`:    k.fast + k.sluggish + k.timedByEngine,
+		`slo_requests_total{objective="output_tps",result="missed",tenant="a",`: k.slow / 2,
+		`slo_requests_total{objective="output_tps",result="missed",tenant="b",`: k.slow - k.slow/2,
+		`slo_requests_total{objective="ttft",result="met",`:                     streams - k.late,
+		`slo_requests_total{objective="ttft",result="missed",`:                  k.late,
+
+		`requests_total{endpoint="chat",outcome="ok",code="200",`:              streams + k.whole + k.timedByEngine + k.unreadable,
+		`requests_total{endpoint="embeddings",outcome="ok",code="200",`:        k.embeddings,
+		`requests_total{endpoint="chat",outcome="upstream_error",code="502",`:  k.failed,
+		`requests_total{endpoint="chat",outcome="client_error",code="429",`:    k.throttled,
+		`requests_total{endpoint="other",outcome="upstream_error",code="503",`: k.failedProbes,
+		`requests_total{endpoint="other",outcome="client_error",code="429",`:   k.throttledProbes,
+
+		`no_rate_total{reason="not_streamed",`: k.whole + k.timedByEngine,
+		`no_rate_total{reason="no_output",`:    k.embeddings + k.failed + k.throttled,
+		`no_rate_total{reason="unmeasured",`:   k.unreadable,
+
+		`output_tokens_per_second_count{rate_source="observed",`: streams,
+		`output_tokens_per_second_count{rate_source="engine",`:   k.timedByEngine,
+
+		`output_tokens_total{`:   k.tokens,
+		`goodput_tokens_total{`:  k.tokens / 2,
+		`meter_errors_total{`:    k.meterErrors,
+		`records_dropped_total{`: k.droppedRecords,
+	}
+	for histogram, buckets := range map[string]map[string]int{
+		"output_tokens_per_second":      {"6": 0, "8": k.slow, "29": k.slow, "31": k.slow + k.sluggish, "44": k.slow + k.sluggish, "46": streams},
+		"time_to_first_token_seconds":   {"1": streams - k.late, "3": streams - k.late, "5": streams},
+		"time_per_output_token_seconds": {"0.02": 0, "0.04": streams - k.slow, "0.1": streams - k.slow, "0.2": streams},
+	} {
+		buckets["+Inf"] = streams
+		for le, n := range buckets {
+			counters[fmt.Sprintf("%s_bucket{le=%q,", histogram, le)] = n
+		}
+	}
+	return counters, map[string]int{
+		`requests_in_flight{state="streaming",`: k.streamingNow,
+		`requests_in_flight{state="slow",`:      k.slowNow,
+		`requests_in_flight{state="stalled",`:   k.stalledNow,
+		`longest_wait_seconds{`:                 k.longestWait,
+		`target_output_tokens_per_second{`:      10,
+		`target_time_to_first_token_seconds{`:   2,
+		`capacity_tokens_per_second{`:           1000,
+	}
+}
+
+type inputSeries struct {
+	Series string `json:"series"`
+	Values string `json:"values"`
+}
+
+// scrapes returns what Prometheus would have stored, in promtool's notation.
+func (h history) scrapes(instance string, step, length time.Duration) (all []inputSeries) {
+	target := fmt.Sprintf(`job="tpsproxy",instance=%q`, instance)
+	totals, values := map[string]int{}, map[string][]string{}
+	var up []string
+	for at := time.Duration(0); at <= length; at += step {
+		k := h(at)
+		if k.restarted {
+			clear(totals)
+		}
+		counters, gauges := k.samples()
+		for name, n := range counters {
+			totals[name] += n
+		}
+		maps.Copy(totals, gauges)
+		for name, n := range totals {
+			value := strconv.Itoa(n)
+			if k.down {
+				value = "_"
+			}
+			values[name] = append(values[name], value)
+		}
+		up = append(up, map[bool]string{false: "1", true: "0"}[k.down])
+	}
+	for _, name := range slices.Sorted(maps.Keys(values)) {
+		labels := target
+		switch name {
+		case "meter_errors_total{", "records_dropped_total{":
+		case "capacity_tokens_per_second{":
+			labels += `,upstream="vllm"`
+		default:
+			labels += `,upstream="vllm",model="m"`
+		}
+		all = append(all, inputSeries{"tpsproxy_" + name + labels + "}", strings.Join(values[name], " ")})
+	}
+	return append(all, inputSeries{"up{" + target + "}", strings.Join(up, " ")})
+}

@@ -1,0 +1,157 @@
+package deploy
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"os/exec"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	monitoring "github.com/prometheus-operator/prometheus-operator/pkg/apis/monitoring/v1"
+	apps "k8s.io/api/apps/v1"
+	core "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/serializer/json"
+
+	"github.com/tpsproxy/tpsproxy/e2e/internal/rig"
+)
+
+func kustomize(t *testing.T) string {
+	t.Helper()
+	return rig.Run(t, exec.Command(rig.Tool(t, "kustomize"), "build", inRepo("deploy/kubernetes/example")))
+}
+
+// decode uses the API server's strict decoder, which minds letter case too.
+func decode(manifests string) (objects []runtime.Object, err error) {
+	scheme := runtime.NewScheme()
+	if err := errors.Join(core.AddToScheme(scheme), apps.AddToScheme(scheme), monitoring.AddToScheme(scheme)); err != nil {
+		return nil, err
+	}
+	decoder := json.NewSerializerWithOptions(json.DefaultMetaFactory, scheme, scheme, json.SerializerOptions{Yaml: true, Strict: true})
+	for manifest := range strings.SplitSeq(manifests, "\n---\n") {
+		object, _, err := decoder.Decode([]byte(manifest), nil, nil)
+		if err != nil {
+			return nil, fmt.Errorf("decoding %.60q: %w", manifest, err)
+		}
+		objects = append(objects, object)
+	}
+	return objects, nil
+}
+
+// example returns the example's object of one type.
+func example[T runtime.Object](t *testing.T) (found T) {
+	t.Helper()
+	objects, err := decode(kustomize(t))
+	if err != nil {
+		t.Fatal(err)
+	}
+	for _, object := range objects {
+		if found, ok := object.(T); ok {
+			return found
+		}
+	}
+	t.Fatalf("the example has no %T", found)
+	return found
+}
+
+func sidecar(t *testing.T) (pod core.PodTemplateSpec, proxy core.Container, env map[string]string) {
+	t.Helper()
+	pod, env = example[*apps.Deployment](t).Spec.Template, map[string]string{}
+	if len(pod.Spec.InitContainers) != 1 || len(pod.Spec.Containers) != 1 {
+		t.Fatalf("the pod is %+v", pod.Spec)
+	}
+	proxy = pod.Spec.InitContainers[0]
+	for _, v := range proxy.Env {
+		env[v.Name] = v.Value
+	}
+	return pod, proxy, env
+}
+
+func holds[T comparable](p *T, want T) bool { return p != nil && *p == want }
+
+func TestKubernetesDecodingIsStrict(t *testing.T) {
+	manifests := kustomize(t)
+	for right, wrong := range map[string]string{
+		"readinessProbe:":     "readynessProbe:",
+		"runAsNonRoot:":       "runasnonroot:",
+		"containerPort: 8090": `containerPort: "8090"`,
+		"relabelings:":        "relabellings:",
+		"keep_firing_for:":    "keepFiringFor:",
+	} {
+		if _, err := decode(edit(t, manifests, right, wrong)); err == nil {
+			t.Errorf("%q passes", wrong)
+		}
+	}
+}
+
+func TestSidecarIsRestrictedAndStarts(t *testing.T) {
+	_, proxy, env := sidecar(t)
+	s := proxy.SecurityContext
+	if !holds(s.RunAsNonRoot, true) || !holds(s.AllowPrivilegeEscalation, false) || !holds(s.ReadOnlyRootFilesystem, true) ||
+		!slices.Contains(s.Capabilities.Drop, "ALL") || s.SeccompProfile.Type != core.SeccompProfileTypeRuntimeDefault {
+		t.Errorf("the security context is %v", s)
+	}
+	if proxy.Resources.Requests.Cpu().IsZero() || proxy.Resources.Limits.Memory().IsZero() {
+		t.Errorf("the resources are %v", proxy.Resources)
+	}
+	admin := checkSettings(t, rig.Binary(t), env)
+	for _, probe := range []*core.Probe{proxy.StartupProbe, proxy.ReadinessProbe, proxy.LivenessProbe} {
+		if text, err := rig.Get(admin + probe.HTTPGet.Path); err != nil || text != "ok\n" || probe.HTTPGet.Port.IntValue() != 8091 {
+			t.Errorf("with no engine, %v gives %q, %v", probe.HTTPGet, text, err)
+		}
+	}
+}
+
+func TestPodOutlastsItsStreams(t *testing.T) {
+	pod, proxy, env := sidecar(t)
+	if !holds(proxy.RestartPolicy, core.ContainerRestartPolicyAlways) {
+		t.Error("the proxy is not a native sidecar")
+	}
+	engine := pod.Spec.Containers[0]
+	_, engineDrain, _ := strings.Cut(strings.Join(engine.Args, " "), "--shutdown-timeout=")
+	engineDrain, _, _ = strings.Cut(engineDrain, " ")
+	needed := time.Duration(engine.Lifecycle.PreStop.Sleep.Seconds) * time.Second
+	for _, text := range []string{engineDrain + "s", env["TPSPROXY_SHUTDOWN_DELAY"], env["TPSPROXY_DRAIN_TIMEOUT"]} {
+		d, err := time.ParseDuration(text)
+		if err != nil {
+			t.Fatal(err)
+		}
+		needed += d
+	}
+	if grace := time.Duration(*pod.Spec.TerminationGracePeriodSeconds) * time.Second; grace <= needed {
+		t.Errorf("the pod is killed after %s, and needs %s", grace, needed)
+	}
+}
+
+func TestServiceAndPodMonitorFindTheSidecar(t *testing.T) {
+	pod, proxy, _ := sidecar(t)
+	if port := example[*core.Service](t).Spec.Ports[0].TargetPort; port.IntValue() != 8090 {
+		t.Errorf("the Service sends clients to %s", &port)
+	}
+	monitor := example[*monitoring.PodMonitor](t).Spec
+	wanted := maps.Clone(pod.Labels)
+	if maps.Copy(wanted, monitor.Selector.MatchLabels); !maps.Equal(wanted, pod.Labels) {
+		t.Errorf("%v does not select %v", monitor.Selector.MatchLabels, pod.Labels)
+	}
+	if !slices.ContainsFunc(proxy.Ports, func(p core.ContainerPort) bool {
+		return p.ContainerPort == 8091 && holds(monitor.PodMetricsEndpoints[0].Port, p.Name)
+	}) {
+		t.Errorf("the PodMonitor does not name the admin port among %v", proxy.Ports)
+	}
+}
+
+func TestPrometheusRuleHoldsTheRulesFile(t *testing.T) {
+	var held []monitoring.Rule
+	for _, group := range example[*monitoring.PrometheusRule](t).Spec.Groups {
+		held = append(held, group.Rules...)
+	}
+	if !slices.EqualFunc(held, rules(t), func(a monitoring.Rule, b rule) bool {
+		return a.Record == b.Record && a.Alert == b.Alert && a.Expr.String() == b.Expr &&
+			maps.Equal(a.Labels, b.Labels) && maps.Equal(a.Annotations, b.Annotations)
+	}) {
+		t.Error("the rules differ")
+	}
+}

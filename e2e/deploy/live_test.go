@@ -1,0 +1,180 @@
+package deploy
+
+import (
+	"context"
+	"fmt"
+	"math"
+	"math/rand/v2"
+	"net/http"
+	"net/url"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/tpsproxy/tpsproxy/e2e/internal/rig"
+	"github.com/tpsproxy/tpsproxy/internal/load"
+	"github.com/tpsproxy/tpsproxy/internal/sim"
+)
+
+const (
+	model     = "sim"
+	targetTPS = 25
+	users     = 8
+)
+
+// A pod is a simulated engine of about 100 tokens/s a stream, behind a proxy.
+type pod struct {
+	*rig.Proxy
+	engine *sim.Engine
+}
+
+func startPod(t *testing.T, binary string) pod {
+	engine, url := rig.StartSimulation(t, sim.Config{
+		Slots: users, PrefillTPS: 100_000, Models: []sim.Model{{Name: model, Step: 8 * time.Millisecond, PerSlot: 500 * time.Microsecond}},
+	})
+	return pod{rig.StartProxy(t, binary, "-upstream", "vllm="+url, "-target-tps", strconv.Itoa(targetTPS),
+		"-capacity-tps", "5000", "-label-headers", "tenant=X-Tenant"), engine}
+}
+
+// drive sends every kind of request that the dashboard shows, until ctx ends.
+func (p pod) drive(ctx context.Context, t *testing.T) {
+	driver := load.NewDriver(p.URL, "", nil)
+	defer driver.Close()
+	var randoms [users]*rand.Rand
+	for user := range randoms {
+		randoms[user] = rand.New(rand.NewPCG(5, uint64(user)))
+	}
+	driver.Run(ctx, load.Crowd{
+		Users: users, OnError: func(err error) { t.Error(err) },
+		Next: func(user int) (load.Request, time.Duration, bool) {
+			random := randoms[user]
+			r := load.Request{
+				Model: model, MaxTokens: 16 + random.IntN(16), Messages: load.Messages("Be brief.", load.Prose(random, 10+random.IntN(1000))),
+				Whole: random.IntN(20) == 0, NoUsage: random.IntN(20) == 0,
+				Header: http.Header{"X-Tenant": {fmt.Sprint("team", user%2)}, "X-Stainless-Retry-Count": {strconv.Itoa(random.IntN(20) / 19)}},
+			}
+			return r, time.Duration(random.IntN(300)) * time.Millisecond, true
+		},
+	})
+}
+
+// speeds returns the output_tps of each record so far.
+func (p pod) speeds(t *testing.T) (speeds []float64) {
+	for _, r := range p.Records(t, 1) {
+		if r.OutputTPS != nil {
+			speeds = append(speeds, *r.OutputTPS)
+		}
+	}
+	return speeds
+}
+
+func TestASlowEnginePagesAndShowsOnTheDashboard(t *testing.T) {
+	alertmanager, pages := startAlertmanager(t)
+	binary := rig.Binary(t)
+	well, sick := startPod(t, binary), startPod(t, binary)
+	start, prom := time.Now(), startPrometheus(t, alertmanager, "", well.Proxy, sick.Proxy)
+
+	var traffic sync.WaitGroup
+	ctx, stop := context.WithTimeout(t.Context(), 4*patience)
+	defer traffic.Wait()
+	defer stop()
+	traffic.Go(func() { well.drive(ctx, t) })
+	traffic.Go(func() { sick.drive(ctx, t) })
+	prom.await(t, `count(instance:tpsproxy_slo_judged:increase{objective="output_tps",window="1h"} > 100) == 2`)
+	if points, err := prom.query("ALERTS{alertname=" + strconv.Quote(p5Alert) + "}"); err == nil {
+		t.Fatalf("before the slowdown: %v", points)
+	}
+
+	sick.engine.SlowDown(6)
+	slowed := time.Now()
+	page := pages.await(t, "firing", instanceOf(sick.Proxy))
+	t.Logf("paged after %.0f s: %s", time.Since(slowed).Seconds(), page.Annotations["description"])
+	checkPage(t, page)
+	pages.await(t, "firing", "") // the fleet's
+
+	t.Run("dashboard P5 is that of the records", func(t *testing.T) {
+		// With about 5% slow, one request more or less would move P5 from one
+		// engine's speed to the other's.
+		prom.await(t, `sum(tpsproxy_slo_requests_total{objective="output_tps",result="missed"}) / sum(tpsproxy_output_tokens_per_second_count) > 0.09`)
+		checkP5(t, prom, start, instanceOf(well.Proxy), well.speeds(t))
+		checkP5(t, prom, start, instanceOf(sick.Proxy), sick.speeds(t))
+		checkP5(t, prom, start, ".+", slices.Concat(well.speeds(t), sick.speeds(t)))
+	})
+
+	sick.engine.SlowDown(1)
+	cured := time.Now()
+	pages.await(t, "resolved", instanceOf(sick.Proxy))
+	t.Logf("resolved after %.0f s, under load", time.Since(cured).Seconds())
+	for _, n := range pages.all() {
+		if n.Labels["alertname"] != p5Alert || n.Labels["instance"] == instanceOf(well.Proxy) {
+			t.Errorf("a false page: %v", n)
+		}
+	}
+
+	t.Run("rules read real series", func(t *testing.T) { checkRules(t, prom, start) })
+	t.Run("dashboard queries return data", func(t *testing.T) { readBoard(t).checkQueries(t, prom, start) })
+}
+
+func checkPage(t *testing.T, page notice) {
+	if page.Labels["model"] != model || page.Labels["upstream"] != "vllm" {
+		t.Errorf("the page has the labels %v", page.Labels)
+	}
+	text := page.Annotations["description"]
+	_, figures, _ := strings.Cut(text, fmt.Sprintf(" for %s on %s are under the target of ", model, page.Labels["instance"]))
+	var target, p5 float64
+	if _, err := fmt.Sscanf(figures, "%g tokens/s. P5 is %g tokens/s.", &target, &p5); err != nil || target != targetTPS || p5 <= 0 || p5 >= target {
+		t.Errorf("the page says %q", text)
+	}
+}
+
+func checkP5(t *testing.T, prom prometheus, start time.Time, instance string, speeds []float64) {
+	slices.Sort(speeds)
+	b, want := readBoard(t), speeds[int(math.Ceil(0.05*float64(len(speeds))))-1]
+	for title, legend := range map[string]string{"P50 and P5 speed": "P5 {{model}}", "P5 over the time range": "{{model}}"} {
+		shown := prom.await(t, b.expand(b.find(t, title, legend), since(start), map[string]string{"instance": instance}))
+		off := shown[0].value/want - 1
+		t.Logf("instance %s, %q: %.2f against %.2f in %d records (%+.1f%%)", instance, title, shown[0].value, want, len(speeds), 100*off)
+		if len(shown) != 1 || math.Abs(off) > 0.1 {
+			t.Errorf("the dashboard shows %v", shown)
+		}
+	}
+}
+
+var selector = regexp.MustCompile(`[\w:]*tpsproxy_[\w:]+(\{[^}]*\})?`)
+
+// checkRules ties the rules to what a proxy really exports, which promtool's
+// made-up series cannot.
+func checkRules(t *testing.T, prom prometheus, start time.Time) {
+	for _, r := range rules(t) {
+		selectors := selector.FindAllString(r.Expr, -1)
+		if r.Record != "" {
+			selectors = append(selectors, r.Record)
+		}
+		for _, s := range selectors {
+			// Nothing was refused, and no first token was late.
+			s = strings.NewReplacer(`code="429"`, `code="200"`, `breach_ratio{objective="ttft"}`, "breach_ratio").Replace(s)
+			if _, err := prom.query("count_over_time(" + s + "[" + since(start) + "])"); err != nil {
+				t.Errorf("%s%s: %v", r.Record, r.Alert, err)
+			}
+		}
+	}
+	loaded, err := get[struct {
+		Groups []struct {
+			Rules []struct{ Name, LastError string }
+		}
+	}](prom, "rules", url.Values{})
+	if err != nil || len(loaded.Groups) == 0 {
+		t.Fatalf("no rules are loaded: %v", err)
+	}
+	for _, group := range loaded.Groups {
+		for _, r := range group.Rules {
+			if r.LastError != "" {
+				t.Errorf("%s: %s", r.Name, r.LastError)
+			}
+		}
+	}
+}
