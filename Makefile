@@ -1,0 +1,44 @@
+export TPSPROXY_TOOLS ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/tpsproxy-tools
+LINT = $(TPSPROXY_TOOLS)/lint/bin/golangci-lint run
+FUZZTIME ?= 2m
+
+.PHONY: build test race lint e2e soak fuzz accuracy bench generate
+
+build:
+	CGO_ENABLED=0 go build -trimpath ./cmd/tpsproxy
+
+test:
+	go test ./...
+
+race:
+	go test -race ./...
+
+lint:
+	.ci/tools lint
+	go vet ./... && $(LINT)
+	cd e2e && go vet ./... && $(LINT)
+
+# One package at a time, so that engines do not compete for the CPU.
+e2e:
+	.ci/tools e2e
+	go -C e2e test -count=1 -p=1 -timeout=40m ./...
+
+soak:
+	go -C e2e test -count=1 -v -timeout=30m ./soak -requests=100000 -clients=2000
+
+fuzz:
+	for package in $$(go list ./...); do for target in $$(go test -list=^Fuzz $$package | grep ^Fuzz); do \
+		go test -run=^$$ -fuzz=^$$target$$ -fuzztime=$(FUZZTIME) $$package || exit; done; done
+
+accuracy:
+	.ci/tools e2e
+	go -C e2e test -run=^$$ -bench=. -benchtime=1x -timeout=30m ./accuracy
+
+bench: build
+	.ci/tools bench
+	PATH="$$PATH:/usr/sbin" go -C e2e run ./yardstick -tpsproxy "$(CURDIR)/tpsproxy" $(BENCHFLAGS)
+	go test -run=^$$ -bench=. ./meter/prom
+
+# The Grafana dashboard and the PrometheusRule.
+generate:
+	go -C e2e run ./dashboard

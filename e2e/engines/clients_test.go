@@ -1,0 +1,182 @@
+package engines
+
+import (
+	"encoding/json"
+	"io"
+	"net/http"
+	"strings"
+	"testing"
+
+	"github.com/anthropics/anthropic-sdk-go/v2"
+	anthropicoption "github.com/anthropics/anthropic-sdk-go/v2/option"
+	"github.com/openai/openai-go/v3"
+	"github.com/openai/openai-go/v3/option"
+	"github.com/openai/openai-go/v3/responses"
+
+	"github.com/tpsproxy/tpsproxy/e2e/internal/rig"
+	"github.com/tpsproxy/tpsproxy/meter"
+)
+
+// A user talks to an engine through the built binary, with the official clients.
+type user struct {
+	proxy     *rig.Proxy
+	model     string
+	openai    openai.Client
+	anthropic anthropic.Client
+	sent      int
+}
+
+func newUser(t *testing.T, upstream, model, key string, flags ...string) *user {
+	p := rig.StartProxy(t, rig.Binary(t), append([]string{"-upstream", upstream}, flags...)...)
+	return &user{
+		proxy: p, model: model,
+		openai:    openai.NewClient(option.WithBaseURL(p.URL+"/v1"), option.WithAPIKey(key), option.WithMaxRetries(0)),
+		anthropic: anthropic.NewClient(anthropicoption.WithBaseURL(p.URL), anthropicoption.WithAPIKey(key), anthropicoption.WithMaxRetries(0)),
+	}
+}
+
+// record returns that of the request that has just been made.
+func (u *user) record(t *testing.T) meter.Record {
+	t.Helper()
+	u.sent++
+	return u.proxy.Records(t, u.sent)[u.sent-1]
+}
+
+// checkCounts compares the next record with what the engine told the client.
+func (u *user) checkCounts(t *testing.T, endpoint string, input, output int64) meter.Record {
+	t.Helper()
+	r := u.record(t)
+	if r.Outcome != meter.OutcomeOK || r.Endpoint != endpoint || r.TokenSource != meter.TokensFromServer || output == 0 ||
+		int64(*r.InputTokens) != input || int64(*r.OutputTokens) != output {
+		line, _ := json.Marshal(r)
+		t.Fatalf("the engine counted %d and %d on %s; the record is %s", input, output, endpoint, line)
+	}
+	return r
+}
+
+func (u *user) params(prompt string) openai.ChatCompletionNewParams {
+	return openai.ChatCompletionNewParams{
+		Model: u.model, MaxTokens: openai.Int(400), Messages: []openai.ChatCompletionMessageParamUnion{openai.UserMessage(prompt)},
+	}
+}
+
+// A chat is a stream as its client saw it.
+type chat struct {
+	openai.ChatCompletionAccumulator
+	raw []string
+}
+
+func (u *user) streamChat(t *testing.T, params openai.ChatCompletionNewParams) (c chat, err error) {
+	stream := u.openai.Chat.Completions.NewStreaming(t.Context(), params)
+	defer stream.Close()
+	for stream.Next() {
+		c.AddChunk(stream.Current())
+		c.raw = append(c.raw, stream.Current().RawJSON())
+	}
+	return c, stream.Err()
+}
+
+func (u *user) countedChat(t *testing.T, params openai.ChatCompletionNewParams) (chat, meter.Record) {
+	t.Helper()
+	params.StreamOptions.IncludeUsage = openai.Bool(true)
+	c, err := u.streamChat(t, params)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return c, u.checkCounts(t, "chat", c.Usage.PromptTokens, c.Usage.CompletionTokens)
+}
+
+// tryAnyModel holds for every OpenAI-compatible server.
+func (u *user) tryAnyModel(t *testing.T) {
+	t.Run("text", func(t *testing.T) {
+		c, r := u.countedChat(t, u.params("Tell me a story."))
+		if c.Choices[0].Message.Content == "" && r.TimeToAnswerS != nil || r.RateSource != meter.RateObserved || r.TTFTS == nil || r.ID != c.ID {
+			t.Errorf("got %q and %+v", c.Choices[0].Message.Content, r)
+		}
+	})
+	t.Run("whole", func(t *testing.T) {
+		reply, err := u.openai.Chat.Completions.New(t.Context(), u.params("Say hello."))
+		if err != nil {
+			t.Fatal(err)
+		}
+		if r := u.checkCounts(t, "chat", reply.Usage.PromptTokens, reply.Usage.CompletionTokens); r.NoRate != meter.NoRateNotStreamed {
+			t.Errorf("got %+v", r)
+		}
+	})
+	t.Run("completions", func(t *testing.T) {
+		stream := u.openai.Completions.NewStreaming(t.Context(), openai.CompletionNewParams{
+			Model: openai.CompletionNewParamsModel(u.model), MaxTokens: openai.Int(30),
+			Prompt:        openai.CompletionNewParamsPromptUnion{OfString: openai.String("Once upon a time")},
+			StreamOptions: openai.ChatCompletionStreamOptionsParam{IncludeUsage: openai.Bool(true)},
+		})
+		defer stream.Close()
+		var usage openai.CompletionUsage
+		for stream.Next() {
+			usage = stream.Current().Usage
+		}
+		u.checkCounts(t, "completions", usage.PromptTokens, usage.CompletionTokens)
+	})
+	t.Run("responses", func(t *testing.T) {
+		stream := u.openai.Responses.NewStreaming(t.Context(), responses.ResponseNewParams{
+			Model: u.model, MaxOutputTokens: openai.Int(100), Input: responses.ResponseNewParamsInputUnion{OfString: openai.String("Say hello.")},
+		})
+		defer stream.Close()
+		var usage responses.ResponseUsage
+		for stream.Next() {
+			usage = stream.Current().Response.Usage
+		}
+		u.checkCounts(t, "responses", usage.InputTokens, usage.OutputTokens)
+	})
+	t.Run("messages", func(t *testing.T) {
+		stream := u.anthropic.Messages.NewStreaming(t.Context(), anthropic.MessageNewParams{
+			Model: u.model, MaxTokens: 100, Messages: []anthropic.MessageParam{anthropic.NewUserMessage(anthropic.NewTextBlock("Say hello."))},
+		})
+		defer stream.Close()
+		var message anthropic.Message
+		for stream.Next() {
+			if err := message.Accumulate(stream.Current()); err != nil {
+				t.Fatal(err)
+			}
+		}
+		usage := message.Usage
+		u.checkCounts(t, "messages", usage.InputTokens+usage.CacheReadInputTokens+usage.CacheCreationInputTokens, usage.OutputTokens)
+	})
+}
+
+// tryTinyModel relies on the replies that e2e/tinymodel recites.
+func (u *user) tryTinyModel(t *testing.T) {
+	t.Run("reasoning", func(t *testing.T) {
+		c, r := u.countedChat(t, u.params("Please think first."))
+		if !strings.Contains(c.Choices[0].Message.Content, "forty-two") || !strings.Contains(strings.Join(c.raw, ""), "ponder") || *r.TimeToAnswerS < *r.TTFTS {
+			t.Errorf("got %q and %+v", c.Choices[0].Message.Content, r)
+		}
+	})
+	t.Run("tool call", func(t *testing.T) {
+		params := u.params("Weather in Rio?")
+		params.Tools = []openai.ChatCompletionToolUnionParam{openai.ChatCompletionFunctionTool(openai.FunctionDefinitionParam{
+			Name: "get_weather", Parameters: openai.FunctionParameters{
+				"type": "object", "properties": json.RawMessage(`{"city":{"type":"string"}}`), "required": []string{"city"},
+			},
+		})}
+		c, r := u.countedChat(t, params)
+		if calls := c.Choices[0].Message.ToolCalls; len(calls) != 1 || !strings.Contains(calls[0].Function.Arguments, "Rio de Janeiro") || r.FinishReason != "tool_calls" {
+			t.Errorf("got %+v and %+v", calls, r)
+		}
+	})
+}
+
+// native posts to a route that no SDK has, and reads the reply's last document.
+func native[T any](t *testing.T, u *user, path, body string) (last T) {
+	t.Helper()
+	reply, err := http.Post(u.proxy.URL+path, "application/json", strings.NewReader(body))
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer reply.Body.Close()
+	text, _ := io.ReadAll(reply.Body)
+	lines := strings.Split(strings.TrimSpace(string(text)), "\n")
+	if err := json.Unmarshal([]byte(strings.TrimPrefix(lines[len(lines)-1], "data: ")), &last); err != nil {
+		t.Fatalf("%v in %s", err, text)
+	}
+	return last
+}
