@@ -48,13 +48,12 @@ func (a *axis) fit(least, most float64) {
 		if most <= 0 {
 			most = 1
 		}
-		step := roundStep(most / 5)
+		a.low, a.high = 0, most*1.08
+		step := roundStep(a.high / 7)
 		if a.scale == whole {
 			step = max(step, 1)
 		}
-		steps := math.Ceil(most / step * 1.02)
-		a.low, a.high = 0, steps*step
-		for i := range int(steps) + 1 {
+		for i := range int(a.high/step) + 1 {
 			a.ticks = append(a.ticks, tick{float64(i) * step, short(float64(i) * step)})
 		}
 	}

@@ -98,7 +98,7 @@ func TestAnyDataGivesWellFormedChartsInsideTheirFrame(t *testing.T) {
 		figures := fmt.Sprint(
 			SpeedOverTime(sets, period), TTFTOverTime(sets, period), Distribution(sets), SpeedByInput(sets),
 			AggregateOverTime("<b>", "", []Load{{Set: set, Capacity: 50}, {Set: set}}, period),
-			SpeedByConcurrency([]Curve{c}), AggregateByConcurrency(c, limits), ThroughputLatency(c, limits))
+			SpeedByConcurrency([]Curve{c}), TTFTByConcurrency(c), AggregateByConcurrency(c, limits), ThroughputLatency(c, limits))
 
 		for decoder := xml.NewDecoder(strings.NewReader(figures)); ; {
 			token, err := decoder.Token()

@@ -32,6 +32,7 @@ const (
 	speedLabel     = "tokens/s per request"
 	aggregateLabel = "tokens/s, aggregate"
 	noSpeed        = "No request has a speed."
+	noTTFT         = "No stream has a first token."
 )
 
 func (p Period) axis() axis {
@@ -56,7 +57,7 @@ func (p *plot) name(s Set) {
 
 // target adds a rule for the set's target, unless it is there already.
 func (p *plot) target(s Set, upright bool) {
-	if r := (rule{"target " + Plain(s.Target), s.Target, upright}); s.Target > 0 && !slices.Contains(p.rules, r) {
+	if r := (rule{"target " + Plain(s.Target), s.Target, upright, true}); s.Target > 0 && !slices.Contains(p.rules, r) {
 		p.rules = append(p.rules, r)
 	}
 }
@@ -84,7 +85,7 @@ func (p *plot) explainLines(tail string) {
 
 func (p *plot) overTime(s Set, period Period, measure stats.Measure, tail func(*stats.Spread) float64) {
 	// A slice needs several requests for its tail to differ from its median.
-	cut := period.Cut(min(max(len(s.Samples)/8, 12), 48))
+	cut := period.Cut(min(max(len(s.Samples)/20, 16), 48))
 	spreads := cut.Spreads(s.Samples, measure)
 	xs := make([]float64, len(spreads))
 	for i := range xs {
@@ -108,7 +109,7 @@ func SpeedOverTime(sets []Set, period Period) template.HTML {
 func TTFTOverTime(sets []Set, period Period) template.HTML {
 	p := plot{
 		title: "Time to first token", subtitle: "per request", x: period.axis(), y: axis{label: "seconds"},
-		empty: "No stream has a first token.",
+		empty: noTTFT,
 	}
 	for _, s := range sets {
 		p.overTime(s, period, stats.TTFT, p95)
@@ -159,7 +160,7 @@ func Distribution(sets []Set) template.HTML {
 		x: axis{label: speedLabel}, y: axis{label: "requests", scale: whole}, empty: noSpeed,
 	}
 	reach := speedReach(sets)
-	binWidth := roundStep(max(reach, 1) / 50)
+	binWidth := roundStep(max(reach, 1) / 70)
 	last := int(reach / binWidth)
 	for _, s := range sets {
 		counts, found := make([]float64, last+2), false
@@ -175,7 +176,12 @@ func Distribution(sets []Set) template.HTML {
 		if found {
 			outline := series{shape: bars, colour: s.Colour}
 			for i, n := range counts {
-				outline.points = append(outline.points, point{float64(i) * binWidth, n})
+				if n > 0 || outline.points != nil {
+					outline.points = append(outline.points, point{float64(i) * binWidth, n})
+				}
+			}
+			for outline.points[len(outline.points)-2].y == 0 { // one empty bar closes the last
+				outline.points = outline.points[:len(outline.points)-1]
 			}
 			p.series = append(p.series, outline)
 			p.name(s)

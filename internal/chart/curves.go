@@ -15,9 +15,9 @@ type Curve struct {
 
 const concurrencyLabel = "requests in flight on the engine"
 
-// solid leaves out the sparse levels, unless nothing would be left to join up.
+// solid leaves out levels of a stray request or two, unless nothing would be left to join up.
 func (c Curve) solid() []stats.Level {
-	levels := slices.DeleteFunc(slices.Clone(c.Levels), func(l stats.Level) bool { return l.Sparse })
+	levels := slices.DeleteFunc(slices.Clone(c.Levels), func(l stats.Level) bool { return l.Sparse && l.Requests < 3 })
 	if len(levels) < 2 {
 		return c.Levels
 	}
@@ -47,6 +47,23 @@ func SpeedByConcurrency(curves []Curve) template.HTML {
 	return p.figure()
 }
 
+// TTFTByConcurrency draws P50 and P95 of the time to the first token at each
+// level. It is where a queue shows.
+func TTFTByConcurrency(c Curve) template.HTML {
+	p := plot{
+		title: "TTFT against concurrency", subtitle: "per request",
+		x: axis{label: concurrencyLabel, scale: whole}, y: axis{label: "seconds"}, empty: noTTFT,
+	}
+	var xs []float64
+	var spreads []*stats.Spread
+	for _, l := range c.solid() {
+		xs, spreads = append(xs, float64(l.Concurrency)), append(spreads, l.TTFT)
+	}
+	p.percentiles(c.Set, xs, spreads, p95)
+	p.explainLines("P95")
+	return p.figure()
+}
+
 // AggregateByConcurrency draws throughput at each level, and where it saturates.
 func AggregateByConcurrency(c Curve, limits stats.Limits) template.HTML {
 	p := plot{
@@ -59,7 +76,7 @@ func AggregateByConcurrency(c Curve, limits stats.Limits) template.HTML {
 	}
 	p.series = []series{s}
 	if at := limits.Saturation; at != nil {
-		p.rules = []rule{{"saturates at " + Count(at.Concurrency), float64(at.Concurrency), true}}
+		p.rules = []rule{{label: "saturates at " + Count(at.Concurrency), at: float64(at.Concurrency), upright: true}}
 	}
 	return p.figure()
 }
@@ -72,7 +89,7 @@ func ThroughputLatency(c Curve, limits stats.Limits) template.HTML {
 	}
 	p.speedsAlong(c, func(l stats.Level) float64 { return l.AggregateTPS })
 	if capacity := limits.CapacityTPS; capacity != nil && !limits.CapacityIsLowerBound {
-		p.rules = append(p.rules, rule{"capacity " + Plain(*capacity), *capacity, true})
+		p.rules = append(p.rules, rule{label: "capacity " + Plain(*capacity), at: *capacity, upright: true})
 	}
 	p.explainLines("P5")
 	return p.figure()

@@ -54,6 +54,7 @@ type rule struct {
 	label   string
 	at      float64
 	upright bool
+	floor   bool // the data should lie above it, so its label goes below
 }
 
 type key struct {
@@ -172,9 +173,12 @@ func (p *plot) drawSeries(b *strings.Builder, s series) {
 
 func (p *plot) drawRule(b *strings.Builder, r rule) {
 	if !r.upright {
-		y := p.down(r.at)
+		y, label := p.down(r.at), p.down(r.at)-5
+		if r.floor && y+16 < bottom {
+			label = y + 13
+		}
 		fmt.Fprintf(b, `<path class="rule" d="M%d %.1fH%d"/><text class="note start" x="%d" y="%.1f">%s</text>`,
-			left, y, right, left+4, y-5, text(r.label))
+			left, y, right, left+4, label, text(r.label))
 		return
 	}
 	x, side, gap := p.across(r.at), "start", 5.0

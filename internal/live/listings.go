@@ -49,7 +49,9 @@ type item[T any] struct {
 	model   *model
 	request T
 	speed   float64 // NaN if it has none
-	age     float64
+	// place orders requests by time: the one that has run longest, or that ended
+	// last, comes first. Its size is the seconds since that start or end.
+	place float64
 }
 
 // list sorts requests and describes the first few. Those with no speed are last
@@ -61,14 +63,14 @@ func list[T any](t *traffic, items []item[T], slowest bool, describe func(item[T
 		}
 		return i.speed
 	}
-	slices.SortStableFunc(items, func(a, b item[T]) int { return cmp.Or(cmp.Compare(rank(a), rank(b)), cmp.Compare(a.age, b.age)) })
+	slices.SortStableFunc(items, func(a, b item[T]) int { return cmp.Or(cmp.Compare(rank(a), rank(b)), cmp.Compare(a.place, b.place)) })
 	var l listing
 	if len(items) > mostRows {
 		l.Caption = fmt.Sprintf("%d of %s", mostRows, chart.Count(len(items)))
 	}
 	for _, i := range items[:min(len(items), mostRows)] {
 		r := describe(i)
-		r.Model, r.Colour, r.Age = t.label(i.model), i.model.colour, age(i.age)
+		r.Model, r.Colour, r.Age = t.label(i.model), i.model.colour, age(math.Abs(i.place))
 		l.Rows = append(l.Rows, r)
 	}
 	return l
@@ -76,7 +78,7 @@ func list[T any](t *traffic, items []item[T], slowest bool, describe func(item[T
 
 func age(seconds float64) string {
 	if seconds < 10 {
-		return fmt.Sprintf("%.1f s", max(seconds, 0))
+		return fmt.Sprintf("%.1f s", seconds)
 	}
 	return chart.Seconds(math.Round(seconds))
 }
@@ -89,7 +91,7 @@ func (t *traffic) inFlight(models []*model, slowest bool) listing {
 			if s.RecentTPS != nil {
 				speed = *s.RecentTPS
 			}
-			items = append(items, item[meter.Snapshot]{m, s, speed, t.window.To.Sub(s.Start).Seconds()})
+			items = append(items, item[meter.Snapshot]{m, s, speed, s.Start.Sub(t.window.To).Seconds()})
 		}
 	}
 	return list(t, items, slowest, describeRunning)

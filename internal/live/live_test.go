@@ -104,7 +104,7 @@ func TestFiguresWorkedOutByHand(t *testing.T) {
 		"Throughput now 80.0 tokens/s, aggregate", // (50 + 200 + 150) / 5
 		"Speed P50 20.0 tokens/s per request", "Speed P5 4.00 tokens/s per request under target 10",
 		"TTFT P50 500 ms", "In flight 2 requests now 1 stalled", "capacity 500",
-		"m 30.0 streaming 500 ms 600", "m 0 stalled",
+		"m 0 stalled 500 ms 10 30 s", "m 30.0 streaming 500 ms 600",
 		"m not streamed ok – 700 200", "m 49.5 ok 500 ms 700 100", "m ≈20.0 ok", "m 4.00 ok")
 	if strings.Contains(text, "secret") {
 		t.Error("the prompt is on the page")

@@ -56,7 +56,7 @@ func (p *page) view(c choice) view {
 	for _, to := range periods {
 		v.Periods = append(v.Periods, c.link(to.label, func(c *choice) { c.period = to }))
 	}
-	v.Orders = []link{c.link("Newest", func(c *choice) { c.slowest = false }), c.link("Slowest", func(c *choice) { c.slowest = true })}
+	v.Orders = []link{c.link("By time", func(c *choice) { c.slowest = false }), c.link("Slowest", func(c *choice) { c.slowest = true })}
 	if c.model != "" {
 		v.All = new(c.link("Show all models", func(c *choice) { c.model = "" }))
 	}

@@ -16,6 +16,9 @@ type parser struct {
 	object
 	// names saves making the same string for every record.
 	names map[string]string
+	// members are by their opening, and first leads to that of an object.
+	members map[string]*member
+	first   member
 	// wrapped is the still escaped line that a log entry holds.
 	wrapped, unwrapped []byte
 }
@@ -37,8 +40,8 @@ type object struct {
 }
 
 func newParser() *parser {
-	p := &parser{names: map[string]string{}}
-	p.scanner.Init(schema(), p)
+	p := &parser{names: map[string]string{}, members: map[string]*member{}}
+	p.scanner.Init(jsonscan.Compile(fields()), p)
 	return p
 }
 
@@ -46,6 +49,23 @@ func (p *parser) reset() {
 	p.scanner.Reset()
 	p.object, p.wrapped = object{}, p.wrapped[:0]
 	p.record.DurationS = math.NaN()
+}
+
+// begin reads an object from the opening brace that text starts with, and
+// returns how much it used.
+func (p *parser) begin(text []byte) (int, jsonscan.Status) {
+	p.reset()
+	if used := p.scanCompact(text); used > 0 {
+		return used, jsonscan.Complete
+	}
+	p.reset()
+	return p.resume(text)
+}
+
+// resume goes on with an object that is partial.
+func (p *parser) resume(text []byte) (int, jsonscan.Status) {
+	used := p.scanner.Scan(text)
+	return used, p.scanner.Status()
 }
 
 // finish returns the record, which is valid until the next reset.
@@ -87,7 +107,7 @@ func checked(name, want string, take func(*parser, jsonscan.Value) bool) field {
 	}}
 }
 
-var schema = sync.OnceValue(func() *jsonscan.Schema[parser] {
+var fields = sync.OnceValue(func() jsonscan.Fields[parser] {
 	fields := jsonscan.Fields[parser]{}
 	add := func(name, want string, take func(*parser, jsonscan.Value) bool) {
 		fields[name] = checked(name, want, take)
@@ -105,7 +125,7 @@ var schema = sync.OnceValue(func() *jsonscan.Schema[parser] {
 		"target_ttft_s": func(r *record, v *float64) { r.TargetTTFTS = *v },
 	} {
 		add(name, "a number from 0 to 1e12", func(p *parser, v jsonscan.Value) bool {
-			f, ok := v.Float()
+			f, ok := float(v)
 			if ok = ok && f >= 0 && f <= largest && p.nFloats < len(p.floats); ok {
 				p.floats[p.nFloats] = f
 				set(&p.record, &p.floats[p.nFloats])
@@ -167,7 +187,7 @@ var schema = sync.OnceValue(func() *jsonscan.Schema[parser] {
 			p.isLog, p.wrapped = true, append(p.wrapped, text[:min(len(text), bufferSize-len(p.wrapped))]...)
 		}}
 	}
-	return jsonscan.Compile(fields)
+	return fields
 })
 
 // mostNames bounds the strings that are kept for reuse.

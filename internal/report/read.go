@@ -3,14 +3,10 @@ package report
 import (
 	"bufio"
 	"bytes"
-	"compress/gzip"
-	"encoding/binary"
 	"errors"
 	"fmt"
 	"io"
 	"strings"
-	"unicode/utf16"
-	"unicode/utf8"
 
 	"github.com/tpsproxy/tpsproxy/internal/chart"
 	"github.com/tpsproxy/tpsproxy/internal/jsonscan"
@@ -46,10 +42,7 @@ func (s Skipped) String() string {
 // lines as jq prints it. The name is for messages.
 func (rs *Records) Read(name string, file io.Reader) error {
 	r := &reader{records: rs, name: name, outer: newParser(), inner: newParser()}
-	text, err := decode(file)
-	if err == nil {
-		err = r.readLines(text)
-	}
+	err := decode(file, r.readLines)
 	if errors.Is(err, io.ErrUnexpectedEOF) {
 		r.damaged("the compressed data is cut short")
 		err = nil
@@ -58,66 +51,6 @@ func (rs *Records) Read(name string, file io.Reader) error {
 		return fmt.Errorf("reading %s: %w", chart.Printable(name), err)
 	}
 	return nil
-}
-
-const bufferSize = 256 << 10
-
-// otherArchives are known by their first bytes, to be refused by name.
-var otherArchives = map[string]string{"\x28\xb5\x2f\xfd": "zstd", "\xfd7zXZ": "xz", "BZh": "bzip2", "PK\x03\x04": "zip"}
-
-// decode returns a file's text as UTF-8.
-func decode(file io.Reader) (*bufio.Reader, error) {
-	in := bufio.NewReaderSize(file, bufferSize)
-	start, err := in.Peek(5)
-	if err != nil && !errors.Is(err, io.EOF) {
-		return nil, err
-	}
-	switch head := string(start); {
-	case strings.HasPrefix(head, "\x1f\x8b"):
-		unzipped, err := gzip.NewReader(in)
-		if err != nil {
-			return nil, err
-		}
-		return decode(unzipped)
-	case strings.HasPrefix(head, "\xff\xfe"):
-		return bufio.NewReaderSize(&utf16Reader{in, binary.LittleEndian}, bufferSize), nil
-	case strings.HasPrefix(head, "\xfe\xff"):
-		return bufio.NewReaderSize(&utf16Reader{in, binary.BigEndian}, bufferSize), nil
-	}
-	for magic, format := range otherArchives {
-		if bytes.HasPrefix(start, []byte(magic)) {
-			return nil, fmt.Errorf("it is a %s file, and only gzip is read: unpack it into standard input", format)
-		}
-	}
-	return in, nil
-}
-
-// A utf16Reader reads what Windows PowerShell makes of redirected output.
-type utf16Reader struct {
-	in    *bufio.Reader
-	order binary.ByteOrder
-}
-
-func (u *utf16Reader) Read(p []byte) (n int, err error) {
-	for n < len(p) {
-		units, err := u.in.Peek(4)
-		if len(units) < 2 {
-			return n, err
-		}
-		r, size := rune(u.order.Uint16(units)), 2
-		if utf16.IsSurrogate(r) && len(units) == 4 {
-			r, size = utf16.DecodeRune(r, rune(u.order.Uint16(units[2:]))), 4
-		}
-		if len(p)-n < utf8.UTFMax && r >= utf8.RuneSelf {
-			if n > 0 {
-				break
-			}
-			r = '?' // the end of a buffer inside a line too long for it
-		}
-		n += utf8.EncodeRune(p[n:], r)
-		_, _ = u.in.Discard(size) // they were peeked
-	}
-	return n, nil
 }
 
 // A reader finds the records in one file.
@@ -195,17 +128,16 @@ var recordStart = []byte(`{"v":`)
 // scan reads the objects in a line, or in a piece of a long one.
 func (r *reader) scan(rest []byte, endsLine bool) error {
 	for {
-		if !r.open {
+		continued, read := r.open, (*parser).resume
+		if !continued {
 			brace := bytes.IndexByte(rest, '{')
 			if brace < 0 {
 				return nil
 			}
-			rest = rest[brace:]
-			r.outer.reset()
+			rest, read = rest[brace:], (*parser).begin
 		}
-		continued, used := r.open, r.outer.scanner.Scan(rest)
 		r.open = false
-		switch status := r.outer.scanner.Status(); {
+		switch used, status := read(r.outer, rest); {
 		case status == jsonscan.Complete:
 			if err := r.take(r.outer); err != nil {
 				return err
@@ -241,8 +173,7 @@ func (r *reader) take(p *parser) error {
 		line := jsonscan.Unescape(r.inner.unwrapped[:0], p.wrapped)
 		r.inner.unwrapped = line
 		if brace := bytes.IndexByte(line, '{'); brace >= 0 {
-			r.inner.reset()
-			if r.inner.scanner.Scan(line[brace:]); r.inner.scanner.Status() == jsonscan.Complete {
+			if _, status := r.inner.begin(line[brace:]); status == jsonscan.Complete {
 				return r.take(r.inner)
 			}
 			r.abandon(r.inner)

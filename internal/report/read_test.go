@@ -8,12 +8,14 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"math"
 	"reflect"
 	"strings"
 	"testing"
 	"testing/iotest"
 	"unicode/utf16"
 
+	"github.com/tpsproxy/tpsproxy/internal/jsonscan"
 	"github.com/tpsproxy/tpsproxy/meter"
 )
 
@@ -162,6 +164,37 @@ func FuzzAnyFileGivesAReportOrAnError(f *testing.F) {
 		}
 		if out := written(t, r, Text) + written(t, r, JSON); strings.ContainsAny(out, "\x1b\u009b\r") {
 			t.Errorf("a control character got through: %q", out)
+		}
+	})
+}
+
+func FuzzTheShortCutsAgreeWithTheScanner(f *testing.F) {
+	for _, seed := range []string{
+		lines[0], `{"labels":{"a":"}","b":""},"ttft_s":0.1234567,"v":1}`, `{"ttft_s":1.,"load_s":1e-3}x`, `{"model":{"a":"b"},"msg":null}`,
+		`{"ttft_s":99999999.999999}`, `{"ttft_s":1.2.3}`, `{"ttft_s":.5}`, `{"mo\u0064el":"a\"b"}`, `{"a":1,}`, `{"a":"b"`, `{}`,
+	} {
+		f.Add(seed[1:])
+	}
+	fast, slow := newParser(), newParser()
+	f.Fuzz(func(t *testing.T, rest string) {
+		text := []byte("{" + rest)
+		used, status := fast.begin(text)
+		slow.reset()
+		wantUsed, wantStatus := slow.resume(text)
+		for _, p := range []*parser{fast, slow} {
+			if math.IsNaN(p.record.DurationS) {
+				p.record.DurationS = -1
+			}
+		}
+		if used != wantUsed || status != wantStatus || !reflect.DeepEqual(fast.object, slow.object) {
+			t.Errorf("got %d, %v, %+v\nwant %d, %v, %+v", used, status, fast.object, wantUsed, wantStatus, slow.object)
+		}
+		for _, word := range strings.FieldsFunc(rest, func(r rune) bool { return strings.ContainsRune(":,}", r) }) {
+			v := jsonscan.Value{Raw: []byte(word)}
+			got, ok := float(v)
+			if want, wantOK := v.Float(); ok != wantOK || ok && got != want {
+				t.Errorf("%s is %v, want %v", word, got, want)
+			}
 		}
 	})
 }

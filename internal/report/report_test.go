@@ -112,7 +112,7 @@ func TestEveryFormatGivesTheFiguresWorkedOutByHand(t *testing.T) {
 			"14.6 tokens/s per stream", "P50 reached 103%", "over the ceiling", "72 of 87 (82.8%) missed 35 tokens/s")
 	}
 	requireWords(t, written(t, r, Text), "8 24 0 240 30.0 30.0 200 ms 200 ms missed")
-	if n := strings.Count(written(t, r, HTML), "<svg"); n != 8 {
+	if n := strings.Count(written(t, r, HTML), "<svg"); n != 9 {
 		t.Errorf("%d charts", n)
 	}
 }

@@ -77,15 +77,16 @@ func (c Slices) holding(at int64) int { return int(min(max((at-c.from)/c.width, 
 
 // Spreads returns a spread for each slice, of the requests that ended in it.
 func (c Slices) Spreads(samples []*Sample, measure Measure) []*Spread {
-	ended := make([][]*Sample, c.n)
+	values := make([][]float32, c.n)
 	for _, s := range samples {
-		if end := s.end(); s.Timed() && end >= c.from && end <= c.from+int64(c.n)*c.width {
-			ended[c.holding(end)] = append(ended[c.holding(end)], s)
+		if v, end := measure(s), s.end(); Known(v) && s.Timed() && end >= c.from && end <= c.from+int64(c.n)*c.width {
+			i := c.holding(end)
+			values[i] = append(values[i], v)
 		}
 	}
 	spreads := make([]*Spread, c.n)
-	for i := range ended {
-		spreads[i] = SpreadOf(ended[i], measure)
+	for i := range values {
+		spreads[i] = SpreadOfValues(values[i])
 	}
 	return spreads
 }

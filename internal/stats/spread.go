@@ -33,7 +33,7 @@ func SpreadOf(samples []*Sample, measure Measure) *Spread {
 	return SpreadOfValues(values)
 }
 
-// SpreadOfValues sorts the values, and returns nil if there are none.
+// SpreadOfValues reorders the values, and returns nil if there are none.
 func SpreadOfValues(values []float32) *Spread {
 	n, sum := len(values), 0.0
 	if n == 0 {
@@ -42,13 +42,46 @@ func SpreadOfValues(values []float32) *Spread {
 	for _, v := range values {
 		sum += float64(v)
 	}
-	slices.Sort(values)
-	at := func(i int) float64 { return float64(values[i]) }
+	done := 0
+	at := func(rank int) float64 { // by rising rank, so that each search is shorter
+		place(values[done:], rank-done)
+		done = rank
+		return float64(values[rank])
+	}
 	return &Spread{
 		Count: n, Mean: Round(sum / float64(n)),
 		P5: Round(at(n / 20)), P50: Round((at((n-1)/2) + at(n/2)) / 2),
 		P95: Round(at(n - 1 - n/20)), P99: Round(at(n - 1 - n/100)),
 	}
+}
+
+// place puts the value of a rank where sorting would, with none larger before
+// it and none smaller after it, in time that is linear as a rule.
+func place(values []float32, rank int) {
+	for rounds := 0; len(values) > 32 && rounds < 64; rounds++ {
+		pivot, i, j := values[len(values)/2], 0, len(values)-1
+		for i <= j {
+			for values[i] < pivot {
+				i++
+			}
+			for values[j] > pivot {
+				j--
+			}
+			if i <= j {
+				values[i], values[j] = values[j], values[i]
+				i, j = i+1, j-1
+			}
+		}
+		switch {
+		case rank <= j:
+			values = values[:j+1]
+		case rank >= i:
+			values, rank = values[i:], rank-i
+		default:
+			return
+		}
+	}
+	slices.Sort(values)
 }
 
 // Round keeps six digits, which is all that a sample holds.

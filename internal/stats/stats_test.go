@@ -70,6 +70,22 @@ func TestSpreadByHand(t *testing.T) {
 	}
 }
 
+func TestSpreadAgreesWithSorting(t *testing.T) {
+	random := rand.New(rand.NewPCG(7, 8))
+	for range 300 {
+		values, distinct := make([]float32, 1+random.IntN(2000)), 1+random.IntN(1<<random.IntN(14))
+		for i := range values {
+			values[i] = float32(random.IntN(distinct))
+		}
+		sorted, n := slices.Sorted(slices.Values(values)), len(values)
+		want := []float32{sorted[n*5/100], (sorted[(n-1)/2] + sorted[n/2]) / 2, sorted[(n*95+99)/100-1], sorted[(n*99+99)/100-1]}
+		s := SpreadOfValues(values)
+		if got := []float32{float32(s.P5), float32(s.P50), float32(s.P95), float32(s.P99)}; !slices.Equal(got, want) {
+			t.Fatalf("%d values: got %v, want %v", n, got, want)
+		}
+	}
+}
+
 func TestP5IsUnderTargetExactlyWhenOverFivePercentMiss(t *testing.T) {
 	random := rand.New(rand.NewPCG(1, 2))
 	met := 0
