@@ -12,17 +12,17 @@ import (
 )
 
 // The classic bounds share a budget of 400 series for each model. Speed gets
-// the most: from 5 to 500 no bound is over 1.117 times the last, which keeps
+// the most: from 5 to 500 no bound is over 1.1 times the last, which keeps
 // any quantile within 10%.
 var (
 	speedBounds = []float64{
-		1, 2, 3, 4.5,
-		5, 5.5, 6.1, 6.7, 7.4, 8.2, 9,
-		10, 11, 12.2, 13.5, 15, 16.5, 18,
-		20, 22, 24.5, 27, 30, 33, 36,
-		40, 43, 46,
-		50, 55, 61, 67, 74, 82, 90,
-		100, 111, 123, 137, 153, 170, 189, 211, 235, 262, 292, 325, 362, 403, 449,
+		1, 2.5, 4.6,
+		5, 5.45, 5.95, 6.5, 7.1, 7.7, 8.4, 9.2,
+		10, 11, 12, 13, 14.2, 15.5, 17, 18.5,
+		20, 22, 24, 26, 28.5, 31, 34, 37,
+		40, 43, 46.5,
+		50, 55, 60, 65, 70, 77, 84, 92,
+		100, 110, 120, 130, 142, 156, 170, 186, 204, 223, 244, 267, 292, 320, 350, 382, 418, 457,
 		500, 750, 1000, 2000,
 	}
 	coarseSpeedBounds = []float64{5, 10, 20, 40, 100, 250}

@@ -10,7 +10,7 @@ import (
 
 // maxRequestKinds keeps requests_total within a model's budget of series. Kinds
 // beyond it keep only their outcome.
-const maxRequestKinds = 50
+const maxRequestKinds = 38
 
 // A model holds the series of one upstream and model.
 type model struct {

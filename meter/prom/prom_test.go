@@ -275,17 +275,16 @@ func TestJunkIsBounded(t *testing.T) {
 	}
 }
 
-func TestALowQuantileReadsWithinTenPercent(t *testing.T) {
+func TestAQuantileReadsWithinTenPercent(t *testing.T) {
 	for _, bound := range []float64{5, 10, 20, 40, 50, 100} {
 		if !slices.Contains(speedBounds, bound) {
 			t.Errorf("no bound at %v", bound)
 		}
 	}
-	for speed := 5.0; speed <= 500; speed += .05 {
-		i := class(speedBounds, speed)
-		// As histogram_quantile reads a speed that never varies.
-		if p5 := speedBounds[i-1] + .05*(speedBounds[i]-speedBounds[i-1]); p5 < .9*speed {
-			t.Fatalf("a steady %v reads as %v", speed, p5)
+	// A quantile is read from inside the bucket that holds the true one.
+	for i := class(speedBounds, 5); speedBounds[i] <= 500; i++ {
+		if speedBounds[i]/speedBounds[i-1] > 1.1+1e-9 {
+			t.Errorf("the bucket from %v to %v is too wide", speedBounds[i-1], speedBounds[i])
 		}
 	}
 	f := newFixture(t, Config{})
