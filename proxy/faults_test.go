@@ -149,10 +149,7 @@ func TestALoopEnds(t *testing.T) {
 	checkRefusal(t, f.post(nil), 508)
 }
 
-type brokenTap struct {
-	spy
-	in string
-}
+type brokenTap struct{ in string }
 
 func (b *brokenTap) fail(method string) {
 	if b.in == method {

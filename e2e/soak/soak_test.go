@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -48,7 +49,7 @@ func TestSoak(t *testing.T) {
 		proxy:  rig.StartProxy(t, rig.Binary(t), "-upstream", e.addr, "-pprof"),
 		client: &http.Client{Timeout: 2 * time.Minute, Transport: &http.Transport{DisableCompression: true, MaxIdleConnsPerHost: *clients}},
 	}
-	idle := r.sum("go_goroutines")
+	idle := r.goroutines()
 
 	// The warm-up loads the tokenizer and makes the series, which then stay.
 	warmed := make(chan struct{})
@@ -71,7 +72,7 @@ func TestSoak(t *testing.T) {
 		t.Errorf("the heap went from %.1f MiB to %.1f", baseline/(1<<20), heap/(1<<20))
 	} else {
 		t.Logf("%d requests, %d at once, in %s; heap %.1f MiB before and %.1f after; goroutines %v before and %v after",
-			*requests, *clients, took.Round(time.Second), baseline/(1<<20), heap/(1<<20), idle, r.sum("go_goroutines"))
+			*requests, *clients, took.Round(time.Second), baseline/(1<<20), heap/(1<<20), idle, r.goroutines())
 	}
 	r.checkBooks(total, warmUp)
 	if err := errors.Join(r.proxy.Signal(syscall.SIGTERM), r.proxy.Wait()); err != nil || strings.Contains(r.proxy.Output(), "panic") {
@@ -139,11 +140,11 @@ func (r *run) request(n int, mayFail bool) error {
 
 // settledHeap waits for every record and for the goroutines to return to their
 // idle number, and returns the live heap.
-func (r *run) settledHeap(records int, idleGoroutines float64) float64 {
+func (r *run) settledHeap(records int, idleGoroutines int) float64 {
 	r.client.CloseIdleConnections()
 	r.proxy.Records(r.t, records)
 	rig.Eventually(r.t, time.Minute, func() error {
-		if now := r.sum("go_goroutines"); now > idleGoroutines+1 {
+		if now := r.goroutines(); now > idleGoroutines {
 			return fmt.Errorf("%v goroutines, from %v", now, idleGoroutines)
 		}
 		return nil
@@ -154,6 +155,18 @@ func (r *run) settledHeap(records int, idleGoroutines float64) float64 {
 		}
 	}
 	return r.sum("go_memstats_heap_alloc_bytes")
+}
+
+// goroutines returns the fewest of three looks, since a look has some of its own.
+func (r *run) goroutines() int {
+	var counts [3]int
+	for i := range counts {
+		profile, err := rig.Get(r.proxy.Admin + "/debug/pprof/goroutine?debug=1")
+		if _, scanErr := fmt.Sscanf(profile, "goroutine profile: total %d", &counts[i]); scanErr != nil {
+			r.t.Fatal(err, scanErr)
+		}
+	}
+	return slices.Min(counts[:])
 }
 
 func (r *run) checkBooks(total, warmUp int) {

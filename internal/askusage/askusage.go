@@ -69,7 +69,8 @@ func (a *Asker) Edit(r *http.Request, upstream http.RoundTripper) (*http.Respons
 		return plainly(unedited)
 	}
 
-	edited := withBody(r, bytes.NewReader(body))
+	// A MultiReader lets go of what it has read, so a long stream keeps no body.
+	edited := withBody(r, io.MultiReader(bytes.NewReader(body)))
 	if r.ContentLength > 0 {
 		edited.ContentLength = int64(len(body))
 	}
