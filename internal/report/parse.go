@@ -77,7 +77,7 @@ func (p *parser) finish() *meter.Record {
 }
 
 // largest is far over any real count, rate or time, and keeps sums finite.
-const largest = 1e12
+const largest = 1e9
 
 type (
 	record = meter.Record
@@ -124,7 +124,7 @@ var fields = sync.OnceValue(func() jsonscan.Fields[parser] {
 		"target_tps":    func(r *record, v *float64) { r.TargetTPS = *v },
 		"target_ttft_s": func(r *record, v *float64) { r.TargetTTFTS = *v },
 	} {
-		add(name, "a number from 0 to 1e12", func(p *parser, v jsonscan.Value) bool {
+		add(name, "a number from 0 to 1e9", func(p *parser, v jsonscan.Value) bool {
 			f, ok := float(v)
 			if ok = ok && f >= 0 && f <= largest && p.nFloats < len(p.floats); ok {
 				p.floats[p.nFloats] = f
@@ -207,12 +207,12 @@ func (p *parser) takeTime(v jsonscan.Value) bool {
 	if v.Kind != jsonscan.String {
 		return false
 	}
-	if p.record.Time.UnmarshalText(v.Raw) == nil {
-		return true
+	t := &p.record.Time
+	err := t.UnmarshalText(v.Raw)
+	if err != nil {
+		*t, err = ParseTime(v.Str())
 	}
-	var err error
-	p.record.Time, err = ParseTime(v.Str())
-	return err == nil
+	return err == nil && (t.IsZero() || t.Unix() >= 0 && t.Unix() < 100*largest)
 }
 
 // ParseTime reads RFC 3339, and its usual relatives: with a space for the T,

@@ -91,7 +91,7 @@ func TestFilesAsPeopleHaveThem(t *testing.T) {
 		"a restart mid-line":  {text: lines[0][:40] + plain, damaged: 1},
 		"a cut gzip":          {text: zipped(plain)[:len(zipped(plain))-4], damaged: 1},
 		"impossible values":   {text: plain + `{"output_tokens":-1}` + "\n" + `{"duration_s":NaN}` + "\n" + `{"output_tps":"9"}`, damaged: 3},
-		"an unreadable time":  {text: plain + `{"time":"01/03/2026","output_tokens":1}`, damaged: 1},
+		"unusable times":      {text: plain + `{"time":"01/03/2026","ttft_s":1}` + "\n" + `{"time":"9999-12-31","ttft_s":1}`, damaged: 2},
 		"a huge line of junk": {text: strings.Repeat("x", 3*bufferSize) + "\n" + plain, other: 1},
 	} {
 		r, err := read(c.text)
