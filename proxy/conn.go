@@ -11,6 +11,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/tpsproxy/tpsproxy/internal/quickconn"
 )
 
 const (
@@ -70,7 +72,7 @@ func (d *dialer) dial(ctx context.Context) (*conn, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &socket{Conn: raw, readOver: make(chan struct{})}
+	s := &socket{Conn: quickconn.Wrap(raw), readOver: make(chan struct{})}
 	// The scheme is "http" because any TLS is inside the socket.
 	client, err := d.transport.NewClientConn(context.WithValue(ctx, socketKey{}, s), "http", d.address)
 	if err != nil {

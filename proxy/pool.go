@@ -12,6 +12,8 @@ import (
 	"strings"
 	"sync"
 	"time"
+
+	"github.com/tpsproxy/tpsproxy/internal/quickconn"
 )
 
 // A POST that meets a closing connection cannot be sent again, because the
@@ -65,6 +67,9 @@ func (p *pool) send(c *conn, r *http.Request) (*http.Response, error) {
 	if r.Body != nil {
 		// A body that net/http knows to be in memory is read before any write.
 		r.Body = opaqueBody{r.Body}
+	}
+	if r.ContentLength > 0 && r.Header["Expect"] == nil {
+		quickconn.JoinNextWrite(c.socket.Conn) // the headers, with the start of the body
 	}
 	reply, err := c.RoundTrip(r)
 	if err != nil {

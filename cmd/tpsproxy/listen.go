@@ -8,6 +8,8 @@ import (
 	"slices"
 	"strconv"
 	"time"
+
+	"github.com/tpsproxy/tpsproxy/internal/quickconn"
 )
 
 // bind opens every listener, and makes sure that no upstream is one of them.
@@ -16,6 +18,7 @@ func (s *server) bind() (err error) {
 		if l.listener, err = net.Listen("tcp", string(s.cfg.Listen[i])); err != nil {
 			return s.cfg.invalid("LISTEN", err)
 		}
+		l.listener = quickconn.Listener(l.listener)
 	}
 	if s.admin.listener, err = net.Listen("tcp", string(s.cfg.AdminListen)); err != nil {
 		return s.cfg.invalid("ADMIN_LISTEN", err)

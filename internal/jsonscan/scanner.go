@@ -1,6 +1,9 @@
 package jsonscan
 
-import "bytes"
+import (
+	"bytes"
+	"encoding/binary"
+)
 
 // Status says how far a document has come.
 type Status uint8
@@ -288,8 +291,33 @@ func (s *Scanner[T]) closingQuote(p []byte, i int) int {
 			s.escaped = odd
 			return end
 		}
-		i = end + 1
+		i = pastEscapedQuotes(p, end+1)
 	}
+}
+
+// pastEscapedQuotes skips text in which no quote can be the closing one, eight
+// bytes at a time: a prompt with one escaped quote tends to have thousands. It
+// starts just after a quote, and never stops just after a backslash.
+func pastEscapedQuotes(p []byte, i int) int {
+	const ones, low7 = 0x0101010101010101, 0x7f7f7f7f7f7f7f7f
+	from, rest := i, p[i:]
+	earlier := ^uint64(0) // the last word's notBackslash
+	for len(rest) > 8 {
+		// In these masks only the top bit of each byte means anything.
+		word := binary.LittleEndian.Uint64(rest)
+		notQuote := (word&low7 ^ ones*'"') + low7 | word
+		notBackslash := (word&low7 ^ ones*'\\') + low7 | word
+		afterJustOne := (notBackslash<<16 | earlier>>48) &^ (notBackslash<<8 | earlier>>56)
+		if notQuote|afterJustOne|low7 != ^uint64(0) {
+			break
+		}
+		earlier, rest = notBackslash, rest[8:]
+	}
+	i = len(p) - len(rest)
+	for i > from && p[i-1] == '\\' {
+		i--
+	}
+	return i
 }
 
 func (s *Scanner[T]) emit(kind Kind, raw []byte, end int) {
