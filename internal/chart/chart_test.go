@@ -4,7 +4,6 @@ import (
 	"encoding/xml"
 	"errors"
 	"fmt"
-	"html/template"
 	"io"
 	"math"
 	"math/rand/v2"
@@ -32,6 +31,14 @@ func TestFormats(t *testing.T) {
 	}
 }
 
+func TestMarkupEscapesAllButHTML(t *testing.T) {
+	type name string
+	got := Markup(`<p title="%s">%s%s%s%s</p>`, `"'`, name("<i>\x1b"), List("<b>%s</b>", []string{"&", "%s"}), Around("<u>%s</u>", ""), 7)
+	if want := HTML(`<p title="&#34;&#39;">&lt;i&gt;\x1b<b>&amp;</b><b>%s</b>7</p>`); got != want {
+		t.Errorf("got %s, want %s", got, want)
+	}
+}
+
 var epoch = time.Date(2026, 3, 1, 12, 0, 0, 0, time.UTC)
 
 func sample(second, input int, speed float64) *stats.Sample {
@@ -41,7 +48,7 @@ func sample(second, input int, speed float64) *stats.Sample {
 	}))
 }
 
-func find(t *testing.T, figure template.HTML, pattern string) float64 {
+func find(t *testing.T, figure HTML, pattern string) float64 {
 	t.Helper()
 	match := regexp.MustCompile(pattern).FindStringSubmatch(string(figure))
 	if match == nil {

@@ -2,7 +2,6 @@ package chart
 
 import (
 	"fmt"
-	"html/template"
 	"math"
 	"math/rand/v2"
 	"slices"
@@ -95,7 +94,7 @@ func (p *plot) overTime(s Set, period Period, measure stats.Measure, tail func(*
 }
 
 // SpeedOverTime draws P50 and P5 of the requests that ended in each slice of time.
-func SpeedOverTime(sets []Set, period Period) template.HTML {
+func SpeedOverTime(sets []Set, period Period) HTML {
 	p := plot{title: "Speed over time", subtitle: "per request", x: period.axis(), y: axis{label: speedLabel}, empty: noSpeed}
 	for _, s := range sets {
 		p.overTime(s, period, stats.Speed, p5)
@@ -106,7 +105,7 @@ func SpeedOverTime(sets []Set, period Period) template.HTML {
 }
 
 // TTFTOverTime draws P50 and P95 of the time to the first token.
-func TTFTOverTime(sets []Set, period Period) template.HTML {
+func TTFTOverTime(sets []Set, period Period) HTML {
 	p := plot{
 		title: "Time to first token", subtitle: "per request", x: period.axis(), y: axis{label: "seconds"},
 		empty: noTTFT,
@@ -128,7 +127,7 @@ type Load struct {
 }
 
 // AggregateOverTime draws the tokens a second of all requests together.
-func AggregateOverTime(title, subtitle string, loads []Load, period Period) template.HTML {
+func AggregateOverTime(title, subtitle string, loads []Load, period Period) HTML {
 	p := plot{title: title, subtitle: subtitle, x: period.axis(), y: axis{label: aggregateLabel}, empty: "Nothing was generated."}
 	cut := period.Cut(60)
 	for _, l := range loads {
@@ -154,7 +153,7 @@ func AggregateOverTime(title, subtitle string, loads []Load, period Period) temp
 }
 
 // Distribution draws a histogram of speed.
-func Distribution(sets []Set) template.HTML {
+func Distribution(sets []Set) HTML {
 	p := plot{
 		title: "Distribution of speed", subtitle: "per request",
 		x: axis{label: speedLabel}, y: axis{label: "requests", scale: whole}, empty: noSpeed,
@@ -210,7 +209,7 @@ func speedReach(sets []Set) (reach float64) {
 const mostDots = 1500
 
 // SpeedByInput draws a dot for each request, or for a sample of them.
-func SpeedByInput(sets []Set) template.HTML {
+func SpeedByInput(sets []Set) HTML {
 	p := plot{
 		title: "Speed against prompt size", subtitle: "a dot for each request",
 		x: axis{label: "input tokens (log scale)", scale: logarithmic}, y: axis{label: speedLabel},

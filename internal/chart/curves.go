@@ -1,7 +1,6 @@
 package chart
 
 import (
-	"html/template"
 	"slices"
 
 	"github.com/tpsproxy/tpsproxy/internal/stats"
@@ -35,7 +34,7 @@ func (p *plot) speedsAlong(c Curve, x func(stats.Level) float64) {
 }
 
 // SpeedByConcurrency draws P50 and P5 at each level.
-func SpeedByConcurrency(curves []Curve) template.HTML {
+func SpeedByConcurrency(curves []Curve) HTML {
 	p := plot{
 		title: "Speed against concurrency", subtitle: "per request",
 		x: axis{label: concurrencyLabel, scale: whole}, y: axis{label: speedLabel}, empty: noSpeed,
@@ -49,7 +48,7 @@ func SpeedByConcurrency(curves []Curve) template.HTML {
 
 // TTFTByConcurrency draws P50 and P95 of the time to the first token at each
 // level. It is where a queue shows.
-func TTFTByConcurrency(c Curve) template.HTML {
+func TTFTByConcurrency(c Curve) HTML {
 	p := plot{
 		title: "TTFT against concurrency", subtitle: "per request",
 		x: axis{label: concurrencyLabel, scale: whole}, y: axis{label: "seconds"}, empty: noTTFT,
@@ -65,7 +64,7 @@ func TTFTByConcurrency(c Curve) template.HTML {
 }
 
 // AggregateByConcurrency draws throughput at each level, and where it saturates.
-func AggregateByConcurrency(c Curve, limits stats.Limits) template.HTML {
+func AggregateByConcurrency(c Curve, limits stats.Limits) HTML {
 	p := plot{
 		title: "Throughput against concurrency", subtitle: "aggregate, per instance",
 		x: axis{label: concurrencyLabel, scale: whole}, y: axis{label: aggregateLabel}, empty: "No timed request gave output.",
@@ -82,7 +81,7 @@ func AggregateByConcurrency(c Curve, limits stats.Limits) template.HTML {
 }
 
 // ThroughputLatency draws what each level's throughput cost its readers.
-func ThroughputLatency(c Curve, limits stats.Limits) template.HTML {
+func ThroughputLatency(c Curve, limits stats.Limits) HTML {
 	p := plot{
 		title: "Throughput-latency curve", subtitle: "a point for each concurrency",
 		x: axis{label: aggregateLabel + ", per instance"}, y: axis{label: speedLabel}, empty: noSpeed,

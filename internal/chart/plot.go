@@ -1,6 +1,6 @@
 // Package chart draws the charts of the live page and the report as inline SVG,
-// and holds what else makes the two look alike: the style sheet, and how numbers
-// and names are written.
+// and holds what else makes the two look alike: the style sheet, how numbers
+// and names are written, and how text gets into markup.
 //
 // A chart has no script and no style attribute, so it needs no exception from a
 // content security policy. It escapes all text.
@@ -9,8 +9,6 @@ package chart
 import (
 	_ "embed"
 	"fmt"
-	"html"
-	"html/template"
 	"math"
 	"strings"
 )
@@ -71,9 +69,7 @@ type plot struct {
 	empty string
 }
 
-func text(s string) string { return html.EscapeString(Printable(s)) }
-
-func (p *plot) figure() template.HTML {
+func (p *plot) figure() HTML {
 	var b strings.Builder
 	fmt.Fprintf(&b, `<figure class="card chart"><figcaption><b>%s</b><span>%s</span></figcaption>`, text(p.title), text(p.subtitle))
 	if p.fit() {
@@ -95,7 +91,7 @@ func (p *plot) figure() template.HTML {
 		fmt.Fprintf(&b, `<p class="nothing">%s</p>`, text(p.empty))
 	}
 	b.WriteString(`</figure>`)
-	return template.HTML(b.String())
+	return HTML(b.String())
 }
 
 // fit sets the axes, and reports whether there is anything to draw.

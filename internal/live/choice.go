@@ -39,8 +39,8 @@ func (c choice) shows(m *model) bool {
 }
 
 type link struct {
-	Label, Href string
-	Current     bool
+	Label, Query string
+	Current      bool
 }
 
 // link leads to the choice with one change.
@@ -57,5 +57,5 @@ func (c choice) link(label string, change func(*choice)) link {
 	if to.slowest {
 		q.Set("sort", "slowest")
 	}
-	return link{label, "?" + q.Encode(), to == c}
+	return link{label, q.Encode(), to == c}
 }

@@ -18,7 +18,7 @@ type listing struct {
 	Caption string
 }
 
-// A row is one request, running or finished.
+// A row is one request. One that is running has no Input.
 type row struct {
 	Model               string
 	Colour              int

@@ -6,12 +6,9 @@
 package live
 
 import (
-	"bytes"
 	"embed"
-	"html/template"
 	"io"
 	"net/http"
-	"sync"
 	"time"
 
 	"github.com/tpsproxy/tpsproxy/internal/chart"
@@ -37,13 +34,8 @@ type page struct {
 	now       func() time.Time
 }
 
-//go:embed page.html page.css page.js icon.svg
+//go:embed page.css page.js icon.svg
 var files embed.FS
-
-// templates are parsed at the first look, so that an unwatched proxy does not hold them.
-var templates = sync.OnceValue(func() *template.Template {
-	return template.Must(template.ParseFS(files, "page.html"))
-})
 
 const policy = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; " +
 	"base-uri 'none'; form-action 'none'; frame-ancestors 'none'"
@@ -66,9 +58,9 @@ func (p *page) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	w.Header().Set("Cache-Control", "no-store")
 	switch r.URL.Path {
 	case "/":
-		p.render(w, r, "page.html")
+		p.render(w, r, frame)
 	case "/live/view":
-		p.render(w, r, "view")
+		p.render(w, r, "%s")
 	case "/live/page.css":
 		serveFile(w, "text/css; charset=utf-8", chart.Style, "page.css")
 	case "/live/page.js":
@@ -80,14 +72,9 @@ func (p *page) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	}
 }
 
-func (p *page) render(w http.ResponseWriter, r *http.Request, name string) {
-	var out bytes.Buffer
-	if err := templates().ExecuteTemplate(&out, name, p.view(parseChoice(r.URL.Query()))); err != nil {
-		http.Error(w, "drawing the page: "+err.Error(), http.StatusInternalServerError)
-		return
-	}
+func (p *page) render(w http.ResponseWriter, r *http.Request, within chart.HTML) {
 	w.Header().Set("Content-Type", "text/html; charset=utf-8")
-	_, _ = out.WriteTo(w)
+	_, _ = io.WriteString(w, string(chart.Markup(within, p.view(parseChoice(r.URL.Query())).html())))
 }
 
 func serveFile(w http.ResponseWriter, contentType, lead, name string) {

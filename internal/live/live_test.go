@@ -77,6 +77,9 @@ var tags = regexp.MustCompile(`<[^>]*>`)
 func (f *fixture) requireText(path string, phrases ...string) string {
 	f.t.Helper()
 	text := strings.Join(strings.Fields(html.UnescapeString(tags.ReplaceAllString(f.get(path).Body.String(), " "))), " ")
+	if strings.Contains(text, "%!") {
+		f.t.Errorf("a format does not fit its arguments: %s", text)
+	}
 	rest, found := text, false
 	for _, phrase := range phrases {
 		if _, rest, found = strings.Cut(rest, phrase); !found {
@@ -173,7 +176,7 @@ func TestItServesAllThatItLinksToAndNothingElse(t *testing.T) {
 			t.Errorf("%s: %d, %d bytes", link[1], reply.Code, reply.Body.Len())
 		}
 	}
-	for _, path := range []string{"/v1/models", "/live/", "/live/page.html"} {
+	for _, path := range []string{"/v1/models", "/live/", "/live/live.go"} {
 		if code := f.get(path).Code; code != http.StatusNotFound {
 			t.Errorf("%s: %d", path, code)
 		}

@@ -3,7 +3,6 @@ package live
 import (
 	"cmp"
 	"fmt"
-	"html/template"
 	"slices"
 
 	"github.com/tpsproxy/tpsproxy/internal/chart"
@@ -11,8 +10,7 @@ import (
 	"github.com/tpsproxy/tpsproxy/meter"
 )
 
-// A view is what the template lays out. Names in it have been through
-// [chart.Printable].
+// A view is the page in words, before it is laid out.
 type view struct {
 	// Welcome has the proxy's URLs, until there has been a request.
 	Welcome []string
@@ -22,14 +20,14 @@ type view struct {
 	All     *link
 	Summary string
 	Cards   []card
-	Charts  []template.HTML
+	Charts  []chart.HTML
 
 	InFlight, Recent listing
 }
 
 // A card is one model at a glance.
 type card struct {
-	link
+	Name     link
 	Upstream string
 	Colour   int
 	Requests string
@@ -130,8 +128,8 @@ func (t *traffic) card(m *model, c choice) card {
 		}
 	}
 	return card{
-		link:     c.link(chart.Printable(m.name), func(c *choice) { c.upstream, c.model = m.engine.name, m.name }),
-		Upstream: chart.Printable(m.engine.name), Colour: m.colour, Requests: m.requests(),
+		Name:     c.link(m.name, func(c *choice) { c.upstream, c.model = m.engine.name, m.name }),
+		Upstream: m.engine.name, Colour: m.colour, Requests: m.requests(),
 		Tiles: []tile{aggregate, median, tail, wait, m.inFlightTile()},
 	}
 }
@@ -165,12 +163,12 @@ func (m *model) inFlightTile() tile {
 
 func (t *traffic) label(m *model) string {
 	if len(t.engines) > 1 {
-		return chart.Printable(m.name + " on " + m.engine.name)
+		return m.name + " on " + m.engine.name
 	}
-	return chart.Printable(m.name)
+	return m.name
 }
 
-func (t *traffic) charts(models []*model) []template.HTML {
+func (t *traffic) charts(models []*model) []chart.HTML {
 	var sets []chart.Set
 	var curves []chart.Curve
 	for _, m := range models {
@@ -193,7 +191,7 @@ func (t *traffic) charts(models []*model) []template.HTML {
 		}
 	}
 	period := chart.Period{Window: t.drawn(), Live: true}
-	return []template.HTML{
+	return []chart.HTML{
 		chart.SpeedOverTime(sets, period), chart.AggregateOverTime("Throughput against capacity", subtitle, loads, period),
 		chart.TTFTOverTime(sets, period), chart.Distribution(sets), chart.SpeedByInput(sets), chart.SpeedByConcurrency(curves),
 	}

@@ -3,7 +3,6 @@ package report
 import (
 	"cmp"
 	"fmt"
-	"html/template"
 	"maps"
 	"slices"
 
@@ -176,13 +175,13 @@ func (a *analysis) caveats(g *Group, d *draft) []string {
 }
 
 // draw returns no charts for a model that generated nothing.
-func (g *Group) draw(all, warm []*stats.Sample) []template.HTML {
+func (g *Group) draw(all, warm []*stats.Sample) []chart.HTML {
 	if g.OutputTPS == nil && (g.AggregateTPS == nil || *g.AggregateTPS == 0) {
 		return nil
 	}
 	set := chart.Set{Samples: warm, Target: g.TargetTPS}
 	sets, curve := []chart.Set{set}, chart.Curve{Set: set, Levels: g.ByConcurrency}
-	charts := []template.HTML{
+	charts := []chart.HTML{
 		chart.AggregateByConcurrency(curve, g.Limits), chart.SpeedByConcurrency([]chart.Curve{curve}), chart.TTFTByConcurrency(curve),
 		chart.ThroughputLatency(curve, g.Limits), chart.Distribution(sets), chart.SpeedByInput(sets),
 	}

@@ -4,10 +4,10 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"html/template"
 	"slices"
 	"time"
 
+	"github.com/tpsproxy/tpsproxy/internal/chart"
 	"github.com/tpsproxy/tpsproxy/internal/stats"
 )
 
@@ -85,7 +85,7 @@ type Group struct {
 	Caveats []string `json:"caveats"`
 
 	stepped bool
-	charts  []template.HTML
+	charts  []chart.HTML
 }
 
 // ColdStarts is the requests that waited for their model to load.

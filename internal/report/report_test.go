@@ -56,6 +56,9 @@ func written(t *testing.T, r *Report, f Format) string {
 	if err := r.Write(&b, f); err != nil {
 		t.Fatal(err)
 	}
+	if f == HTML && strings.Contains(b.String(), "%!") {
+		t.Errorf("a format does not fit its arguments: %s", &b)
+	}
 	return b.String()
 }
 

@@ -3,7 +3,6 @@ package report
 import (
 	"cmp"
 	"fmt"
-	"html/template"
 	"maps"
 	"slices"
 	"strings"
@@ -29,7 +28,7 @@ type section struct {
 	Tiles   []tile
 	Lists   []list
 	Caveats []string
-	Charts  []template.HTML
+	Charts  []chart.HTML
 	Tables  []table
 }
 

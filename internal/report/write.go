@@ -2,17 +2,13 @@ package report
 
 import (
 	"bytes"
-	_ "embed"
 	"encoding/json"
 	"errors"
 	"fmt"
-	"html/template"
 	"io"
 	"strings"
 	"unicode"
 	"unicode/utf16"
-
-	"github.com/tpsproxy/tpsproxy/internal/chart"
 )
 
 // A Format is a way to write a report. It is a [flag.Value].
@@ -49,7 +45,7 @@ func (r *Report) Write(w io.Writer, f Format) error {
 	case JSON:
 		err = r.writeJSON(&out)
 	case HTML:
-		err = r.writeHTML(&out)
+		out.WriteString(string(r.view().html()))
 	default:
 		err = errFormat
 	}
@@ -78,22 +74,4 @@ func (r *Report) writeJSON(out *bytes.Buffer) error {
 		}
 	}
 	return nil
-}
-
-var (
-	//go:embed report.html
-	pageSource string
-	//go:embed report.css
-	pageStyle string
-)
-
-func (r *Report) writeHTML(out *bytes.Buffer) error {
-	page, err := template.New("report").Parse(pageSource)
-	if err != nil {
-		return err
-	}
-	return page.Execute(out, struct {
-		view
-		Style template.CSS
-	}{r.view(), template.CSS(chart.Style + pageStyle)})
 }
