@@ -32,6 +32,13 @@ func (x *Exchange) conclude(cause error, at time.Time) {
 	}
 
 	w := &worksheet{Record: r, x: x, start: start, end: end, counts: x.stream.counts(x.request.Prompts)}
+	if r.Streamed && r.Outcome == OutcomeOK && (cause == nil || x.stream.done) && w.estimatesOutput() {
+		for _, o := range m.observers {
+			if o.Uncounted != nil {
+				m.contained(func() { o.Uncounted(r.Endpoint) })
+			}
+		}
+	}
 	finish := func(count tokenCounter) {
 		m.contained(func() {
 			w.fill(count)
@@ -52,6 +59,9 @@ func (x *Exchange) unmeasured() bool { return x.panicked || x.reply.Err() != nil
 func (x *Exchange) outcome(cause error) Outcome {
 	// A client that has the final event has no reason to stay for the close.
 	whole := x.reply.Whole() || x.reply.Streamed && x.stream.complete()
+	if asked := max(x.request.N, 1) * max(x.request.Prompts, 1); cause != nil && x.reply.Streamed && !x.stream.done {
+		whole = whole && x.stream.finished >= asked
+	}
 	switch {
 	case errors.Is(cause, http.ErrServerClosed) && !whole:
 		return OutcomeShutdown

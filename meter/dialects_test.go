@@ -18,13 +18,13 @@ func data(document string) string { return "data: " + document + "\n\n" }
 
 func TestRoutes(t *testing.T) {
 	for path, endpoint := range map[string]string{
-		"/v1/chat/completions": "chat", "/chat/completions": "chat", "/v1/chat/completions/": "chat",
+		"/v1/chat/completions": meter.EndpointChat, "/chat/completions": "chat", "/v1/chat/completions/": "chat",
 		"/openai/deployments/d/chat/completions": "chat", "/v1beta/openai/chat/completions": "chat",
-		"/v1/completions": "completions", "/openai/deployments/d/completions": "completions",
-		"/v1/responses": "responses", "/responses": "responses", "/v1/messages": "messages", "/anthropic/v1/messages": "messages",
-		"/v1/embeddings": "embeddings", "/embedding": "embeddings", "/api/embed": "embeddings",
-		"/completion": "llamacpp", "/infill": "llamacpp", "/api/chat": "ollama", "/x/api/generate": "ollama",
-		"/generate": "other", "/generate_stream": "other", "/v1/messages/count_tokens": "other", "/v1/responses/r/cancel": "other",
+		"/v1/completions": meter.EndpointCompletions, "/openai/deployments/d/completions": "completions",
+		"/v1/responses": meter.EndpointResponses, "/responses": "responses", "/v1/messages": meter.EndpointMessages, "/anthropic/v1/messages": "messages",
+		"/v1/embeddings": meter.EndpointEmbeddings, "/embedding": "embeddings", "/api/embed": "embeddings",
+		"/completion": meter.EndpointLlamaCpp, "/infill": "llamacpp", "/api/chat": meter.EndpointOllama, "/x/api/generate": "ollama",
+		"/generate": meter.EndpointOther, "/generate_stream": "other", "/v1/messages/count_tokens": "other", "/v1/responses/r/cancel": "other",
 		"/v1/threads/t/messages": "other", "/v1/chat/completions/batch": "other", "/v1/audio/transcriptions": "other",
 		"/inference/v1/generate": "other", "/v1beta/models/m:streamGenerateContent": "other", "/score": "other", "/": "other",
 	} {

@@ -155,7 +155,7 @@ func (x *Exchange) reportTokens(total int, at time.Time) {
 
 func (x *Exchange) endpoint() string {
 	if x.dialect == nil {
-		return otherEndpoint
+		return EndpointOther
 	}
 	return cmp.Or(x.reply.Endpoint, x.dialect.Endpoint)
 }

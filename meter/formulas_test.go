@@ -217,9 +217,16 @@ func TestOutcomes(t *testing.T) {
 	failure := `data: {"error": {"message": "Internal server error", "type": "InternalServerError", "param": null, "code": 500}}` + "\n\n"
 	try(t, map[string]trial{
 		"an error inside a 200": {script{reads: closing(slow(), failure, done)}, "outcome=upstream_error status=200 output_tps=5"},
-		"a null error":          {script{reads: closing(slow(), chunk(choice(0, "", `"stop"`)+`,"error":null`))}, "outcome=ok"},
-		"a 429":                 {script{status: 429, end: 3}, "outcome=client_error no_rate=no_output output_tokens=- slo_ttft=- model=unknown"},
-		"a 503":                 {script{status: 503, end: 1}, "outcome=upstream_error status=503"},
+		"a hang, then an error": {
+			script{reads: append(repeat(21, 1, 2, word), read{at: 5, data: failure + done})},
+			"outcome=upstream_error output_tps=5 max_gap_s=3 slo_output_tps=missed",
+		},
+		"leaves between two choices": {
+			script{body: `{"stream":true,"n":2}`, reads: closing(slow(), finish), cause: context.Canceled}, "outcome=client_abort",
+		},
+		"a null error": {script{reads: closing(slow(), chunk(choice(0, "", `"stop"`)+`,"error":null`))}, "outcome=ok"},
+		"a 429":        {script{status: 429, end: 3}, "outcome=client_error no_rate=no_output output_tokens=- slo_ttft=- model=unknown"},
+		"a 503":        {script{status: 503, end: 1}, "outcome=upstream_error status=503"},
 		"gives up on a slow stream": {
 			script{reads: slow(), end: 3.1, cause: context.Canceled},
 			"outcome=client_abort ttft_s=1 output_tokens=11 output_tps=5 slo_output_tps=missed",

@@ -60,6 +60,9 @@ type Observer struct {
 	// Flow is called when a request's model becomes known or changes, and
 	// returns where its output is reported while it runs.
 	Flow func(Source) Flow
+	// Uncounted is called when a stream has run to its very end and the server
+	// gave no count, so that none was missed.
+	Uncounted func(endpoint string)
 	// Error is told of each measurement that was lost or degraded.
 	Error func(error)
 }
@@ -159,7 +162,7 @@ func (m *Meter) leave(x *Exchange, at time.Time) *float64 {
 func (m *Meter) publish(r *Record) {
 	for i := range m.observers {
 		consume := m.observers[i].Record
-		if r.Endpoint == otherEndpoint {
+		if r.Endpoint == EndpointOther {
 			consume = m.observers[i].Other
 		}
 		if consume != nil {

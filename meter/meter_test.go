@@ -226,3 +226,21 @@ func TestMemoryDoesNotGrowWithAStream(t *testing.T) {
 		t.Errorf("100,000 events allocated %d bytes", used)
 	}
 }
+
+func TestOnlyAStreamReadToItsEndIsUncounted(t *testing.T) {
+	for name, c := range map[string]struct {
+		script
+		want bool
+	}{
+		"no usage":              {script{reads: closing(repeat(5, 1, 2, word), finish)}, true},
+		"left after [DONE]":     {script{reads: closing(repeat(5, 1, 2, word), finish, done), cause: context.Canceled}, true},
+		"left before the usage": {script{reads: closing(repeat(5, 1, 2, word), finish), cause: context.Canceled}, false},
+		"counted":               {script{reads: steady(5, 1, 2)}, false},
+	} {
+		b, got := newBench(meter.Config{}), false
+		b.Observe(meter.Observer{Uncounted: func(string) { got = true }})
+		if b.play(c.script); got != c.want {
+			t.Errorf("%s: uncounted is %v", name, got)
+		}
+	}
+}

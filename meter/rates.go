@@ -28,7 +28,7 @@ func (w *worksheet) fillTimes() {
 	if s.answered {
 		w.TimeToAnswerS = seconds(s.firstAnswer - w.start)
 	}
-	if !s.complete() {
+	if !s.allFinished() {
 		w.MaxGapS = seconds(max(s.maxGap, w.end-max(s.latest, s.unblocked)))
 	} else if s.pieces > s.seen {
 		w.MaxGapS = seconds(s.maxGap)
@@ -98,7 +98,7 @@ func (w *worksheet) readersView() view {
 			continue
 		}
 		last := c.last
-		if !c.finished && !s.done && w.end-last.at > hangAfter {
+		if !c.finished && w.end-last.at > hangAfter {
 			last = mark{w.end, s.blocked}
 		}
 		v.readers++
@@ -125,7 +125,7 @@ func (v view) objection(s *stream) NoRate {
 	switch {
 	case v.tokens < minTokens*v.readers && span < hangAfter:
 		return NoRateTooShort
-	case s.complete() && float64(s.pieces) < minBurstEvents*v.readers, span < minSpan, v.rate() > maxCredibleTPS:
+	case s.allFinished() && float64(s.pieces) < minBurstEvents*v.readers, span < minSpan, v.rate() > maxCredibleTPS:
 		return NoRateBurst
 	case v.tokens > mostTokensShown(s.pieces, s.bytes):
 		return NoRateHiddenTokens

@@ -81,7 +81,17 @@ func (r *Record) Good() bool {
 // UnknownModel is the model of a request that no reply has named.
 const UnknownModel = "unknown"
 
-const otherEndpoint = "other"
+// The endpoints.
+const (
+	EndpointChat        = "chat"
+	EndpointCompletions = "completions"
+	EndpointResponses   = "responses"
+	EndpointMessages    = "messages"
+	EndpointEmbeddings  = "embeddings"
+	EndpointLlamaCpp    = "llamacpp"
+	EndpointOllama      = "ollama"
+	EndpointOther       = "other"
+)
 
 // Outcome is how a request ended.
 type Outcome string

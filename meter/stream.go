@@ -83,7 +83,10 @@ func (s *stream) endWrite(at time.Duration) {
 func (s *stream) mark() mark { return mark{s.now, s.blocked} }
 
 // complete reports whether the server has said that the reply is over.
-func (s *stream) complete() bool { return s.done || s.seen > 0 && s.finished == s.seen }
+func (s *stream) complete() bool { return s.done || s.allFinished() }
+
+// allFinished is stricter than complete: a terminator also follows a failure.
+func (s *stream) allFinished() bool { return s.seen > 0 && s.finished == s.seen }
 
 func (s *stream) add(e *wire.Event, flows []Flow) {
 	before := s.pieces

@@ -125,11 +125,12 @@ func (s *stream) counts(batch int) counts {
 		all = all && (c.pieces == 0 || c.usage.Output.Known)
 	}
 	// Some servers put the total on the last choice to finish.
-	choicesCounted := current && (all || s.complete() && !byChoice.sum.OneChoice)
+	over := s.allFinished() || s.done && !s.failed
+	choicesCounted := current && (all || over && !byChoice.sum.OneChoice)
 
 	whole := s.usage.earlier
 	whole.add(s.usage.latest)
-	wholeCounted := whole.reports > 0 && s.usage.uncounted == 0 && (s.complete() || !s.usage.closes)
+	wholeCounted := whole.reports > 0 && s.usage.uncounted == 0 && (over || !s.usage.closes)
 
 	best, other, counted := whole, byChoice, wholeCounted
 	if !wholeCounted && byChoice.reports > 0 {

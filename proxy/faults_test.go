@@ -36,7 +36,7 @@ func TestAnUpstreamThatIsDownAndComesBack(t *testing.T) {
 		cfg.OnUpstreamError = func(err error) { causes <- err }
 	})
 	checkRefusal(t, f.post(strings.NewReader("body")), 502)
-	if cause, tap := receive(t, causes), receive(t, f.ended); !strings.Contains(cause.Error(), "refused") || tap.status != 502 || tap.cause == nil {
+	if cause, tap := receive(t, causes), receive(t, f.ended); !strings.Contains(cause.Error(), "refused") || tap.status != 502 || tap.cause == nil || tap.request.String() != "body" {
 		t.Errorf("the cause is %v, and the tap saw %+v", cause, tap)
 	}
 
@@ -118,15 +118,20 @@ func TestABrokenUploadIsTheClientsFault(t *testing.T) {
 
 // The client writes everything before it reads, as Python's do.
 func TestARefusalOfAnUploadGetsThrough(t *testing.T) {
-	f := newFront(t, rawUpstream(t, func(c net.Conn, from *bufio.Reader) {
-		must(http.ReadRequest(from))
-		send(c, "HTTP/1.1 413 Too Large\r\nContent-Length: 7\r\n\r\ntoo big")
-	}))
-	for range 10 {
-		c, from := f.dial(t, "POST / HTTP/1.1\r\nHost: a\r\nContent-Length: 16000000\r\n\r\n")
-		must(c.Write(make([]byte, 16e6)))
-		if got := collect(http.ReadResponse(from, nil)); got.status != 413 || got.body != "too big" {
-			t.Fatalf("got %+v", got)
+	for _, reply := range []string{"Content-Length: 7\r\n\r\ntoo big", "Transfer-Encoding: chunked\r\n\r\n7\r\ntoo big\r\n0\r\n\r\n"} {
+		f := newFront(t, rawUpstream(t, func(c net.Conn, from *bufio.Reader) {
+			must(http.ReadRequest(from))
+			send(c, "HTTP/1.1 413 Too Large\r\n"+reply)
+		}))
+		for _, version := range []string{"1.1", "1.0"} {
+			for _, sent := range []int{16e6, 16e6, 16e6, 3} { // the last waits for the reply
+				c, from := f.dial(t, "POST / HTTP/"+version+"\r\nHost: a\r\nContent-Length: 16000000\r\n\r\n")
+				_, err := c.Write(make([]byte, sent))
+				if got := collect(http.ReadResponse(from, nil)); err != nil || got.err != nil || got.status != 413 || got.body != "too big" {
+					t.Fatalf("HTTP/%s, %.14s: %v, then %+v", version, reply, err, got)
+				}
+				_ = c.Close()
+			}
 		}
 	}
 }

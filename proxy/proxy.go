@@ -4,7 +4,8 @@
 // Every method and path goes to the upstream. Each piece of a reply is flushed
 // as it arrives, a request's body is streamed, and no request has a deadline.
 // Only Host, X-Forwarded-For, hop-by-hop headers and a Location that names the
-// upstream differ between the two sides. A request is never sent twice.
+// upstream differ between the two sides. Unless an [Editor] does so, a request
+// is never sent twice.
 //
 // The package knows nothing of what the bytes mean, and it does not balance,
 // route, cache or authenticate.
@@ -79,7 +80,7 @@ func (p *Proxy) Close() { p.conns.close() }
 func (p *Proxy) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	x := &exchange{proxy: p, client: clientWriter{w}, in: r}
 	x.tap.open(&p.cfg, r, time.Now())
-	defer x.tap.end(errAbandoned)
+	defer func() { x.tap.end(errAbandoned, time.Now()) }()
 
 	reply, err := x.send()
 	switch {
@@ -88,9 +89,8 @@ func (p *Proxy) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	case reply != nil:
 		x.relay(reply)
 	default: // a tunnel, which has closed
-		x.tap.end(nil)
+		x.tap.end(nil, time.Now())
 	}
-	x.finishUpload()
 }
 
 var (
@@ -107,8 +107,6 @@ type exchange struct {
 	tap    guardedTap
 	upload upload
 	filter Filter
-	// sized is set once the client has a whole reply of declared length.
-	sized bool
 }
 
 // send returns the upstream's reply, or nil after an upgraded connection.

@@ -41,7 +41,7 @@ func (x *exchange) refuse(err error) {
 		case x.in.Context().Err() == nil:
 			answer, cause = errBody, nil
 		default:
-			x.tap.end(cause)
+			x.tap.end(cause, time.Now())
 			panic(http.ErrAbortHandler) // returning would send an empty 200
 		}
 	}
@@ -55,11 +55,12 @@ func (x *exchange) refuse(err error) {
 	h := x.client.Header()
 	h.Set("Content-Type", "application/json")
 	h.Set("Content-Length", strconv.Itoa(len(body)))
-	x.tap.replyHeader(answer.status, h, time.Now())
-	x.tap.end(cause)
-
+	refused := time.Now()
+	x.tap.replyHeader(answer.status, h, refused)
 	x.closeIfUploading()
 	x.client.WriteHeader(answer.status)
-	_, err = io.WriteString(&x.client, body)
-	x.sized = err == nil && flushed(http.NewResponseController(&x.client))
+	if _, err = io.WriteString(&x.client, body); err == nil && flushed(http.NewResponseController(&x.client)) {
+		x.drainUpload()
+	}
+	x.tap.end(cause, refused)
 }

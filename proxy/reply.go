@@ -26,16 +26,22 @@ func (x *exchange) relay(reply *http.Response) {
 	announced := x.writeHeader(reply)
 
 	cause := x.copyBody(reply)
-	x.tap.end(cause)
+	x.tap.end(cause, time.Now())
 	if cause != nil {
 		x.breakOff()
 	}
-	x.sized = reply.ContentLength >= 0
 	for name, values := range reply.Trailer {
 		if !slices.Contains(announced, name) {
 			name = http.TrailerPrefix + name
 		}
 		x.client.Header()[name] = values
+	}
+	switch {
+	case !x.upload.pending() || x.in.ProtoMajor != 1:
+	case reply.ContentLength >= 0 || x.in.Method == http.MethodHead:
+		x.drainUpload()
+	default:
+		x.endReplyAndDrain(reply.Trailer)
 	}
 }
 

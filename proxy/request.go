@@ -87,6 +87,11 @@ func (u *upload) Read(p []byte) (int, error) {
 	if u.takenBack {
 		return 0, errReplyOver
 	}
+	return u.read(p)
+}
+
+// read must be called with mu held.
+func (u *upload) read(p []byte) (int, error) {
 	if u.done.Load() {
 		return 0, io.EOF
 	}
@@ -106,23 +111,3 @@ func (u *upload) Read(p []byte) (int, error) {
 func (*upload) Close() error { return nil }
 
 func (u *upload) pending() bool { return u.source != nil && !u.done.Load() }
-
-// lingerFor bounds the wait for the rest of an upload that has been answered.
-const lingerFor = 5 * time.Second
-
-// finishUpload reads and drops the rest of a body whose reply came early. Many
-// clients read nothing until they have written everything, and would see a
-// broken pipe in place of the reply.
-func (x *exchange) finishUpload() {
-	u := &x.upload
-	if !u.pending() || !x.sized || x.in.ProtoMajor != 1 || !u.begun.Load() && x.in.Header.Get("Expect") != "" {
-		return
-	}
-	if http.NewResponseController(&x.client).SetReadDeadline(time.Now().Add(lingerFor)) != nil {
-		return
-	}
-	u.mu.Lock()
-	defer u.mu.Unlock()
-	u.takenBack = true
-	_, _ = io.Copy(io.Discard, u.source) // the connection closes either way
-}

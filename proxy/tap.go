@@ -76,11 +76,11 @@ func (g *guardedTap) delivered(at time.Time) {
 	}
 }
 
-func (g *guardedTap) end(cause error) {
+func (g *guardedTap) end(cause error, at time.Time) {
 	if g.tap != nil && !g.ended {
 		g.ended = true
 		defer g.contain()
-		g.tap.End(cause, time.Now())
+		g.tap.End(cause, at)
 	}
 }
 

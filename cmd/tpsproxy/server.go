@@ -170,14 +170,14 @@ func (s *server) wire(l *lane, secure *tls.Config) proxy.Config {
 			s.log.Warn("the upstream refuses to be asked for usage, so counts stay estimates", which)
 		}}
 		cfg.Edit = asker.Edit
-		l.meter.Observe(meter.Observer{Record: asker.Observe})
+		l.meter.Observe(meter.Observer{Uncounted: asker.Uncounted})
 	} else {
 		hint := sync.OnceFunc(func() {
 			s.log.Info("the upstream sends no token counts unless asked, so they are estimated; "+
 				"set TPSPROXY_ASK_USAGE=true for exact ones", which)
 		})
-		l.meter.Observe(meter.Observer{Record: func(r *meter.Record) {
-			if askusage.WouldHelp(r) {
+		l.meter.Observe(meter.Observer{Uncounted: func(endpoint string) {
+			if askusage.CanAsk(endpoint) {
 				hint()
 			}
 		}})

@@ -234,3 +234,14 @@ func TestTheDemo(t *testing.T) {
 		t.Errorf("got %s", line)
 	}
 }
+
+func TestAnOutageIsCountedAgainstTheModel(t *testing.T) {
+	back := httptest.NewServer(http.HandlerFunc(answer))
+	in := launch(t, "UPSTREAM="+back.URL)
+	in.chat(chatBody)
+	back.Close()
+	in.chat(chatBody)
+	if r := in.record(2); r.Model != "m" || in.metric("requests_total", `code="502"`, `model="m"`) != 1 {
+		t.Errorf("got %+v", r)
+	}
+}

@@ -90,7 +90,7 @@ func tidy(value string) string {
 	return value
 }
 
-var secretsInURL = regexp.MustCompile(`[^/=,]*@|\?[^,]*`)
+var secretsInURL = regexp.MustCompile(`(?s)^.*@|\?.*`)
 
 // invalid names a setting, its value, what is wrong, and a value that works.
 func (s *settings) invalid(name string, cause error) error {

@@ -93,9 +93,10 @@ func TestMistakesInTheCall(t *testing.T) {
 		"serve":            `no command "serve"`,
 		"-upstrem x":       "-upstrem",
 		"-ask-usage false": `"false" is not a flag`,
-		"UPSTREAM=http://user:secret@127.0.0.1:1":   "no user, password or query",
-		"UPSTREAM=http://127.0.0.1:1/v1?key=secret": "no user, password or query",
-		"UPSTREAM=127.0.0.1:1 TLS_CERT=a.crt":       "TPSPROXY_TLS_KEY",
+		"UPSTREAM=http://user:secret@127.0.0.1:1":    "no user, password or query",
+		"UPSTREAM=http://user:secret/=,@127.0.0.1:1": "TPSPROXY_UPSTREAM",
+		"UPSTREAM=http://127.0.0.1:1/v1?key=secret":  "no user, password or query",
+		"UPSTREAM=127.0.0.1:1 TLS_CERT=a.crt":        "TPSPROXY_TLS_KEY",
 	} {
 		in := spawn(t, nil, strings.Fields(words)...)
 		status := in.status()

@@ -34,15 +34,14 @@ type Asker struct {
 	state atomic.Int32
 }
 
-// WouldHelp reports whether asking would have given r a true count.
-func WouldHelp(r *meter.Record) bool {
-	return r.Streamed && r.Outcome == meter.OutcomeOK && r.TokenSource == meter.TokensEstimated &&
-		(r.Endpoint == "chat" || r.Endpoint == "completions")
+// CanAsk reports whether requests to an endpoint have the option.
+func CanAsk(endpoint string) bool {
+	return endpoint == meter.EndpointChat || endpoint == meter.EndpointCompletions
 }
 
-// Observe learns from a record of the upstream whether asking is needed.
-func (a *Asker) Observe(r *meter.Record) {
-	if WouldHelp(r) {
+// Uncounted starts the asking. It suits [meter.Observer].
+func (a *Asker) Uncounted(endpoint string) {
+	if CanAsk(endpoint) {
 		a.state.CompareAndSwap(unneeded, asking)
 	}
 }

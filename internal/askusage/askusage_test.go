@@ -74,7 +74,7 @@ func TestOnlyTheUsageEventIsHidden(t *testing.T) {
 
 func TestWholeEventsAndPingsAreNotHeld(t *testing.T) {
 	h := newHider()
-	for _, piece := range []string{"data: {}\n\n", ": ping\n", "data: {}\r\n\r\n"} {
+	for _, piece := range []string{"data: {}\n\n", ": ping\n", "data: {}\r\n\r\n", "data: {}\n", "data: [DONE]\n"} {
 		if got := h.filter([]byte(piece), false); string(got) != piece {
 			t.Errorf("%q came out as %q", piece, got)
 		}

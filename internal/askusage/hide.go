@@ -10,16 +10,17 @@ import (
 // passed on.
 const maxHeld = 16 << 10
 
-// A hider takes the usage event out of a stream of server-sent events. Whole
-// events pass at once; only the start of an unfinished one is held.
+// A hider takes the usage event out of a stream of server-sent events. An event
+// passes as soon as its JSON has ended; only the start of one is held.
 type hider struct {
 	held, out []byte
+	lineStart int  // in held
 	passing   bool // the current event has been found too long to hold
 	inLine    bool
 	afterCR   bool
-	// between is set from the end of an event to the start of the next, where
-	// the LF of a CRLF may yet come, and hidden says where that LF belongs.
-	between, hidden bool
+	// hidden says that the last line was dropped, and owed that the blank line
+	// after it must be too.
+	hidden, owed bool
 
 	scan  jsonscan.Scanner[shape]
 	shape shape
@@ -41,60 +42,65 @@ func newHider() *hider {
 
 func (h *hider) filter(piece []byte, last bool) []byte {
 	h.out = h.out[:0]
-	from := 0
-	for i, c := range piece {
-		secondHalf := c == '\n' && h.afterCR
-		h.afterCR = c == '\r'
-		switch {
-		case secondHalf && h.between:
-			if from = i + 1; !h.hidden {
-				h.out = append(h.out, c)
+	for len(piece) > 0 {
+		if h.afterCR && piece[0] == '\n' { // the rest of a line's end goes where the line went
+			if !h.hidden {
+				h.held = append(h.held, '\n')
+				h.lineStart++
 			}
-		case secondHalf:
-		case c != '\n' && c != '\r':
-			h.inLine, h.between = true, false
-		case h.inLine:
-			h.inLine = false
-		default:
-			h.endEvent(piece[from : i+1])
-			from = i + 1
+			if h.afterCR, piece = false, piece[1:]; len(h.held) == 1 {
+				h.release()
+			}
+			continue
 		}
+		end := bytes.IndexAny(piece, "\r\n")
+		if end < 0 {
+			h.held, h.inLine, h.afterCR = append(h.held, piece...), true, false
+			break
+		}
+		h.held, h.afterCR = append(h.held, piece[:end+1]...), piece[end] == '\r'
+		h.endLine(end == 0 && !h.inLine)
+		piece = piece[end+1:]
 	}
-	h.held = append(h.held, piece[from:]...)
-	// A comment is a ping, which must not wait for an event that may never end.
-	if last || h.passing || len(h.held) > maxHeld || !h.inLine && isComment(h.held) {
-		h.passing = h.passing || len(h.held) > maxHeld
-		h.out, h.held = append(h.out, h.held...), h.held[:0]
+	if h.passing = h.passing || len(h.held) > maxHeld; h.passing || last {
+		h.release()
 	}
 	return h.out
 }
 
-func isComment(lines []byte) bool {
-	return bytes.HasPrefix(lines, []byte(":")) && !bytes.Contains(lines, []byte("data:"))
+func (h *hider) endLine(blank bool) {
+	line, owed := h.held[h.lineStart:], h.owed
+	h.lineStart, h.inLine, h.hidden, h.owed = len(h.held), false, false, false
+	if data, ok := bytes.CutPrefix(line, []byte("data:")); ok && !h.passing {
+		h.scan.Scan(data)
+	}
+	switch status := h.scan.Status(); {
+	case blank && owed:
+		h.hide()
+	case status == jsonscan.Complete && h.shape == shape{usage: true}:
+		h.hide()
+		h.owed = true
+	case blank:
+		h.passing = false
+		h.release()
+	case h.passing, status == jsonscan.Complete, status == jsonscan.Malformed:
+		h.release()
+	case status == jsonscan.Empty && line[0] == ':': // a ping
+		h.release()
+	}
 }
 
-func (h *hider) endEvent(tail []byte) {
-	event := tail
-	if len(h.held) > 0 {
-		h.held = append(h.held, tail...)
-		event = h.held
-	}
-	if h.hidden = !h.passing && h.isUsage(event); !h.hidden {
-		h.out = append(h.out, event...)
-	}
-	h.held, h.passing, h.between = h.held[:0], false, true
+func (h *hider) release() {
+	h.out = append(h.out, h.held...)
+	h.forget()
 }
 
-func (h *hider) isUsage(event []byte) bool {
-	if !bytes.Contains(event, []byte(`"usage"`)) {
-		return false
-	}
-	h.shape = shape{}
+func (h *hider) hide() {
+	h.hidden = true
+	h.forget()
+}
+
+func (h *hider) forget() {
+	h.held, h.lineStart, h.shape = h.held[:0], 0, shape{}
 	h.scan.Reset()
-	for line := range bytes.FieldsFuncSeq(event, func(r rune) bool { return r == '\n' || r == '\r' }) {
-		if data, ok := bytes.CutPrefix(line, []byte("data:")); ok {
-			h.scan.Scan(data)
-		}
-	}
-	return h.scan.Status() == jsonscan.Complete && h.shape == shape{usage: true}
 }

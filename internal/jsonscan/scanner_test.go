@@ -143,3 +143,12 @@ func TestStatus(t *testing.T) {
 		}
 	}
 }
+
+func TestTwoSpellingsOfAPathAreRefused(t *testing.T) {
+	defer func() {
+		if recover() == nil {
+			t.Error("no panic")
+		}
+	}()
+	Compile(Fields[log]{"[]": {}, "[].": {}})
+}

@@ -43,12 +43,17 @@ type node[T any] struct {
 	element *node[T]
 }
 
-// Compile merges sets of fields. Where two name a path, the later wins.
+// Compile merges sets of fields. It panics if two paths lead to the same place,
+// since the order of a map would then decide between them.
 func Compile[T any](sets ...Fields[T]) *Schema[T] {
-	s := new(Schema[T])
+	s, taken := new(Schema[T]), map[*node[T]]string{}
 	for _, set := range sets {
 		for path, field := range set {
-			s.root.descend(path).Field = field
+			n := s.root.descend(path)
+			if other, ok := taken[n]; ok {
+				panic(fmt.Sprintf("jsonscan: paths %q and %q are the same", path, other))
+			}
+			n.Field, taken[n] = field, path
 		}
 	}
 	return s

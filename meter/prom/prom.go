@@ -137,7 +137,9 @@ func (c *Collector) find(u *upstream, name string, labels map[string]string, at 
 		}
 	}
 	if who != (tenant{}) && !c.tenants.admit(who, at, c.forgetTenant) {
-		who = tenant{overflow, overflow}
+		for i := range c.cfg.Labels {
+			who[i] = overflow
+		}
 	}
 	m := u.models[name]
 	if m == nil {

@@ -249,6 +249,7 @@ func TestJunkIsBounded(t *testing.T) {
 	f := newFixture(t, Config{MaxModels: 5, Labels: []string{"tenant"}})
 	regular := call{header: http.Header{"X-Tenant": {"real"}}}
 	f.stream(regular, 5, 0)
+	f.begin(call{status: 404, model: "?", header: http.Header{"X-Tenant": {"other"}}}).End(nil, f.now) // not a second "other"
 	for i := range 10_000 {
 		junk := fmt.Sprint(i, "\xff", strings.Repeat("世", i%200))
 		header := http.Header{"X-Tenant": {junk}}
@@ -257,12 +258,12 @@ func TestJunkIsBounded(t *testing.T) {
 		f.begin(call{path: "/" + junk, status: 404}).End(nil, f.now)
 	}
 	f.stream(regular, 5, 0)
-	f.expect(map[string]float64{"output_tokens_total model=m tenant=real": 10, "output_tokens_total model=other": 9996, "requests_total": 30_002})
+	f.expect(map[string]float64{"output_tokens_total model=m tenant=real": 10, "output_tokens_total model=other": 9996, "requests_total": 30_003})
 	if models, series := len(f.find("longest_wait_seconds")), f.classicSeries(); models != 5+2 || series > 4000 {
 		t.Errorf("%d models and %d series", models, series)
 	}
-	if tenants := len(f.find("output_tokens_total", "model=unknown")); tenants != 50+2 {
-		t.Errorf("%d tenants, want 50, other and none", tenants)
+	if tenants := len(f.find("output_tokens_total", "model=unknown")); tenants != 50+1 {
+		t.Errorf("%d tenants, want 50 and none", tenants)
 	}
 
 	f.now = f.now.Add(2 * time.Hour)

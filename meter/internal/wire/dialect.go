@@ -55,7 +55,7 @@ func compile(settle func(*document), sets ...fields) *jsonscan.Schema[document] 
 func under(prefix string, set fields) fields {
 	moved := fields{}
 	for path, f := range set {
-		moved[prefix+"."+path] = f
+		moved[strings.TrimSuffix(prefix+"."+path, ".")] = f
 	}
 	return moved
 }

@@ -11,6 +11,8 @@ type Request struct {
 	Echo bool
 	// Prompts is the size of a batch, or 0 if there is none.
 	Prompts int
+	// N is the choices asked for each prompt, or 0 if that is not said.
+	N int
 	// Sample is taken from the prompt's text.
 	Sample Sample
 	// NotAllText means that the prompt has parts that Sample cannot show:
@@ -47,6 +49,10 @@ var (
 var requestSchema = jsonscan.Compile(jsonscan.Fields[Request]{
 	"model": {Value: func(r *Request, v value) { r.Model = clip(v.Str(), maxNameBytes) }},
 	"echo":  {Value: func(r *Request, v value) { r.Echo = v.IsWord("true") }},
+	"n": {Value: func(r *Request, v value) {
+		n, _ := v.Uint()
+		r.N = int(min(n, MaxChoices))
+	}},
 	"stream": {Value: func(r *Request, v value) {
 		if !v.IsWord("null") {
 			r.Stream = v.IsWord("true")

@@ -1,0 +1,62 @@
+package proxy
+
+import (
+	"io"
+	"net/http"
+	"time"
+)
+
+// A reply may be over before its request is. Many clients read nothing until
+// they have written everything, and would see a broken pipe in place of that
+// reply, so the rest of the request is read and dropped, for lingerFor at most.
+const lingerFor = 5 * time.Second
+
+// drainUpload is for a client that already has all of its reply. The tap is
+// shown the rest, and so learns what a request that failed had asked for.
+func (x *exchange) drainUpload() {
+	u := &x.upload
+	if !u.pending() || !u.begun.Load() && x.in.Header.Get("Expect") != "" {
+		return
+	}
+	if http.NewResponseController(&x.client).SetReadDeadline(time.Now().Add(lingerFor)) != nil {
+		return
+	}
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	u.takenBack = true
+	_, _ = io.Copy(io.Discard, readerFunc(u.read)) // the connection closes either way
+}
+
+type readerFunc func([]byte) (int, error)
+
+func (f readerFunc) Read(p []byte) (int, error) { return f(p) }
+
+// endReplyAndDrain is for a reply of unknown length. net/http would end that
+// only once the handler has returned, so the connection is taken from it.
+func (x *exchange) endReplyAndDrain(trailer http.Header) {
+	client := http.NewResponseController(&x.client)
+	if client.SetReadDeadline(time.Now()) != nil { // ends a read in progress
+		return
+	}
+	x.upload.mu.Lock()
+	x.upload.takenBack = true
+	x.upload.mu.Unlock()
+	conn, buffered, err := client.Hijack()
+	if err != nil {
+		return
+	}
+	defer conn.Close()
+
+	// Errors mean that the client has gone, and then the copy ends at once.
+	_ = conn.SetDeadline(time.Now().Add(lingerFor))
+	if x.in.ProtoAtLeast(1, 1) {
+		_, _ = buffered.WriteString("0\r\n")
+		_ = trailer.Write(buffered)
+		_, _ = buffered.WriteString("\r\n")
+		_ = buffered.Flush()
+	}
+	if half, ok := conn.(interface{ CloseWrite() error }); ok {
+		_ = half.CloseWrite()
+	}
+	_, _ = io.Copy(io.Discard, conn)
+}
