@@ -140,10 +140,10 @@ func TestStepsCountTheirEdgesProRata(t *testing.T) {
 
 func TestLimits(t *testing.T) {
 	met := func(c int, aggregate float64) Level {
-		return Level{Concurrency: c, AggregateTPS: aggregate, Speed: Objective{100, 5}}
+		return Level{Concurrency: c, Requests: 100, AggregateTPS: aggregate, Speed: Objective{100, 5}}
 	}
 	missed := func(c int, aggregate float64) Level {
-		return Level{Concurrency: c, AggregateTPS: aggregate, Speed: Objective{100, 6}}
+		return Level{Concurrency: c, Requests: 100, AggregateTPS: aggregate, Speed: Objective{100, 6}}
 	}
 	lucky := met(30, 900)
 	lucky.Sparse = true
@@ -161,6 +161,7 @@ func TestLimits(t *testing.T) {
 		{"growing in small steps", []Level{met(8, 400), met(24, 1200), met(25, 1250)}, 0, 1250, true},
 		{"missing while it grows", []Level{met(1, 50), met(4, 160), missed(8, 240), lucky}, 0, 160, false},
 		{"a plateau", []Level{met(1, 50), met(8, 400), met(10, 500), met(11, 502), met(12, 499)}, 10, 502, false},
+		{"a dip in a few requests", []Level{met(8, 400), met(12, 600), {Concurrency: 14, Requests: 4, AggregateTPS: 580}}, 0, 600, true},
 		{"a collapse", []Level{met(1, 50), met(4, 180), missed(16, 90)}, 4, 180, false},
 		{"always too slow", []Level{missed(1, 5), missed(2, 5)}, 1, 0, false},
 	} {

@@ -65,6 +65,16 @@ func (l *Limits) findSaturation(levels []Level) {
 		l.SaturationNote = "aggregate TPS had not levelled off at the highest concurrency"
 		return
 	}
+	beyond := 0
+	for _, level := range levels {
+		if level.Concurrency > knee.Concurrency {
+			beyond += level.Requests
+		}
+	}
+	if beyond <= knee.Concurrency { // not even one round, so the flat part may be chance
+		l.SaturationNote = "too few requests ran past the peak to show that aggregate TPS had levelled off"
+		return
+	}
 	l.Saturation = &Point{knee.Concurrency, knee.AggregateTPS}
 	l.SaturationNote = "more concurrency added about 5% or less"
 }
