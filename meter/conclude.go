@@ -18,7 +18,7 @@ func (x *Exchange) conclude(cause error, at time.Time) {
 		V: RecordVersion, Time: x.arrived.Add(start).UTC().Truncate(time.Microsecond), TraceID: x.caller.traceID,
 		Instance: m.cfg.Instance, Upstream: m.cfg.Upstream, Model: cmp.Or(x.model, UnknownModel),
 		Endpoint: x.endpoint(), Labels: x.caller.labels, Retry: x.caller.retry,
-		Status: x.status, Outcome: x.outcome(cause), DurationS: *seconds(end - start),
+		Status: x.status, Outcome: x.outcome(cause), DurationSeconds: *seconds(end - start),
 	}
 	if x.dialect == nil {
 		m.publish(r)
@@ -103,7 +103,7 @@ func (w *worksheet) fill(count tokenCounter) {
 	}
 	w.fillCounts(count)
 	if w.counts.load > 0 {
-		w.LoadS = seconds(w.counts.load)
+		w.LoadSeconds = seconds(w.counts.load)
 	}
 	if !x.dialect.Generates {
 		w.NoRate = NoRateNoOutput
@@ -151,17 +151,17 @@ func (w *worksheet) fillCounts(count tokenCounter) {
 // judge sets the request against its model's targets.
 func (w *worksheet) judge() {
 	targets := w.x.meter.Targets(w.Model)
-	w.TargetTPS, w.TargetTTFTS = targets.OutputTPS, targets.TTFT.Seconds()
+	w.TargetTPS, w.TargetTTFTSeconds = targets.OutputTPS, targets.TTFT.Seconds()
 	// A slow client can hold the engine back too, and with it the engine's rate.
 	if w.OutputTPS != nil && w.NoRate != NoRateSlowClient {
-		w.SLOOutputTPS = verdict(*w.OutputTPS >= w.TargetTPS)
+		w.SpeedVerdict = verdict(*w.OutputTPS >= w.TargetTPS)
 	}
 	gaveUp := w.Outcome != OutcomeOK && w.Outcome != OutcomeClientError && w.NoRate == NoRateNoOutput
 	switch {
-	case w.TTFTS != nil:
-		w.SLOTTFT = verdict(*w.TTFTS <= w.TargetTTFTS)
-	case gaveUp && w.x.askedForStream() && w.DurationS > w.TargetTTFTS:
-		w.SLOTTFT = Missed
+	case w.TTFTSeconds != nil:
+		w.TTFTVerdict = verdict(*w.TTFTSeconds <= w.TargetTTFTSeconds)
+	case gaveUp && w.x.askedForStream() && w.DurationSeconds > w.TargetTTFTSeconds:
+		w.TTFTVerdict = Missed
 	}
 }
 

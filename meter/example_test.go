@@ -12,7 +12,7 @@ import (
 func Example() {
 	m := meter.New(meter.Config{Upstream: "engine"})
 	m.Observe(meter.Observer{Record: func(r *meter.Record) {
-		fmt.Printf("%s: %d tokens at %v a second, after %v s\n", r.Model, *r.OutputTokens, *r.OutputTPS, *r.TTFTS)
+		fmt.Printf("%s: %d tokens at %v a second, after %v s\n", r.Model, *r.OutputTokens, *r.OutputTPS, *r.TTFTSeconds)
 	}})
 
 	now := time.Now()

@@ -55,7 +55,7 @@ type Observer struct {
 	// It may keep the record but not change it.
 	Record func(*Record)
 	// Other gets each finished request to any other path. Only the fields up to
-	// Outcome, and DurationS, are set.
+	// Outcome, and DurationSeconds, are set.
 	Other func(*Record)
 	// Flow is called when a request's model becomes known or changes, and
 	// returns where its output is reported while it runs.

@@ -24,21 +24,21 @@ func (w *worksheet) fillTimes() {
 	if s.pieces == 0 {
 		return
 	}
-	w.TTFTS = seconds(s.first - w.start)
+	w.TTFTSeconds = seconds(s.first - w.start)
 	if s.answered {
-		w.TimeToAnswerS = seconds(s.firstAnswer - w.start)
+		w.TimeToAnswerSeconds = seconds(s.firstAnswer - w.start)
 	}
 	if !s.allFinished() {
-		w.MaxGapS = seconds(max(s.maxGap, w.end-max(s.latest, s.unblocked)))
+		w.MaxGapSeconds = seconds(max(s.maxGap, w.end-max(s.latest, s.unblocked)))
 	} else if s.pieces > s.seen {
-		w.MaxGapS = seconds(s.maxGap)
+		w.MaxGapSeconds = seconds(s.maxGap)
 	}
 }
 
 func (w *worksheet) fillRates() {
 	n, duration := float64(valueOf(w.OutputTokens)), (w.end - w.start).Seconds()
 	if w.OutputTokens != nil {
-		w.E2ETPS = figure(n / duration)
+		w.EndToEndTPS = figure(n / duration)
 		if w.InputTokens != nil {
 			w.TotalTPS = figure((float64(*w.InputTokens) + n) / duration)
 		}
@@ -56,7 +56,7 @@ func (w *worksheet) fillRates() {
 		w.OutputTPS, w.RateSource = w.EngineOutputTPS, RateEngine
 	}
 	if w.OutputTPS != nil {
-		w.TPOTS = figure(1 / *w.OutputTPS)
+		w.TPOTSeconds = figure(1 / *w.OutputTPS)
 	}
 	w.fillPromptRate()
 }
@@ -157,10 +157,10 @@ func (w *worksheet) fillPromptRate() {
 	prefill, source := n.prefill.Seconds(), PromptRateEngine
 	if prefill == 0 {
 		// Tokens made before the first that was shown would pass for prefill.
-		if w.TTFTS == nil || w.NoRate == NoRateHiddenTokens || w.hiddenReasoning() > 0 {
+		if w.TTFTSeconds == nil || w.NoRate == NoRateHiddenTokens || w.hiddenReasoning() > 0 {
 			return
 		}
-		prefill, source = *w.TTFTS, PromptRateTTFT
+		prefill, source = *w.TTFTSeconds, PromptRateTTFT
 	}
 	if !n.cached.Known {
 		source = PromptRateApparent

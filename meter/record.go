@@ -41,41 +41,41 @@ type Record struct {
 	TokenSource      TokenSource `json:"token_source,omitempty"`
 	InputTokenSource TokenSource `json:"input_token_source,omitempty"`
 
-	TTFTS         *float64 `json:"ttft_s,omitempty"`
-	TimeToAnswerS *float64 `json:"time_to_answer_s,omitempty"`
-	DurationS     float64  `json:"duration_s"`
-	MaxGapS       *float64 `json:"max_gap_s,omitempty"`
+	TTFTSeconds         *float64 `json:"ttft_s,omitempty"`
+	TimeToAnswerSeconds *float64 `json:"time_to_answer_s,omitempty"`
+	DurationSeconds     float64  `json:"duration_s"`
+	MaxGapSeconds       *float64 `json:"max_gap_s,omitempty"`
 
 	// OutputTPS is the speed that a reader of one choice sees.
-	OutputTPS  *float64   `json:"output_tps,omitempty"`
-	RateSource RateSource `json:"rate_source,omitempty"`
-	NoRate     NoRate     `json:"no_rate,omitempty"`
-	TPOTS      *float64   `json:"tpot_s,omitempty"`
-	DecodeTPS  *float64   `json:"decode_tps,omitempty"`
-	E2ETPS     *float64   `json:"e2e_tps,omitempty"`
-	TotalTPS   *float64   `json:"total_tps,omitempty"`
+	OutputTPS   *float64   `json:"output_tps,omitempty"`
+	RateSource  RateSource `json:"rate_source,omitempty"`
+	NoRate      NoRate     `json:"no_rate,omitempty"`
+	TPOTSeconds *float64   `json:"tpot_s,omitempty"`
+	DecodeTPS   *float64   `json:"decode_tps,omitempty"`
+	EndToEndTPS *float64   `json:"e2e_tps,omitempty"`
+	TotalTPS    *float64   `json:"total_tps,omitempty"`
 
 	PromptTPS        *float64         `json:"prompt_tps,omitempty"`
 	PromptRateSource PromptRateSource `json:"prompt_rate_source,omitempty"`
 
 	EngineOutputTPS *float64 `json:"engine_output_tps,omitempty"`
-	LoadS           *float64 `json:"load_s,omitempty"`
+	LoadSeconds     *float64 `json:"load_s,omitempty"`
 	Concurrency     *float64 `json:"concurrency,omitempty"`
 
 	CommonTokens *int     `json:"common_tokens,omitempty"`
 	CommonTPS    *float64 `json:"common_tps,omitempty"`
 
 	// The targets in force, and how the request did against those that apply.
-	TargetTPS    float64 `json:"target_tps,omitempty"`
-	TargetTTFTS  float64 `json:"target_ttft_s,omitempty"`
-	SLOOutputTPS Verdict `json:"slo_output_tps,omitempty"`
-	SLOTTFT      Verdict `json:"slo_ttft,omitempty"`
+	TargetTPS         float64 `json:"target_tps,omitempty"`
+	TargetTTFTSeconds float64 `json:"target_ttft_s,omitempty"`
+	SpeedVerdict      Verdict `json:"slo_output_tps,omitempty"`
+	TTFTVerdict       Verdict `json:"slo_ttft,omitempty"`
 }
 
 // Good reports whether the request counts as goodput: it was served, and it
 // missed no objective.
 func (r *Record) Good() bool {
-	return r.Outcome == OutcomeOK && r.SLOOutputTPS != Missed && r.SLOTTFT != Missed
+	return r.Outcome == OutcomeOK && r.SpeedVerdict != Missed && r.TTFTVerdict != Missed
 }
 
 // UnknownModel is the model of a request that no reply has named.

@@ -32,7 +32,7 @@ func TestARequestIsMeasuredWhileItRuns(t *testing.T) {
 		t.Error("the stream was changed")
 	}
 	r := in.record(1)
-	if *r.OutputTokens != 7 || r.Instance != "box" || r.TargetTPS != 50 || r.TargetTTFTS != 2 || !strings.HasPrefix(r.Upstream, "127.0.0.1:") {
+	if *r.OutputTokens != 7 || r.Instance != "box" || r.TargetTPS != 50 || r.TargetTTFTSeconds != 2 || !strings.HasPrefix(r.Upstream, "127.0.0.1:") {
 		t.Errorf("got %+v", r)
 	}
 	if in.metric("output_tokens_total") != 7 || in.metric("requests_in_flight") != 0 || in.metric("build_info") != 1 {

@@ -79,7 +79,7 @@ func BenchmarkSimulation(b *testing.B) {
 			}) {
 				stored, _ := truths.Load(r.ID)
 				truth := stored.(sim.Truth)
-				d.add("ttft_ms", 1000*(*r.TTFTS-truth.First.Sub(truth.Arrived).Seconds()))
+				d.add("ttft_ms", 1000*(*r.TTFTSeconds-truth.First.Sub(truth.Arrived).Seconds()))
 				if r.TokenSource == meter.TokensEstimated {
 					d.addPercent("estimate", float64(*r.OutputTokens), float64(truth.OutputTokens))
 				} else {
@@ -111,7 +111,7 @@ func BenchmarkLlamaCpp(b *testing.B) {
 				// What the estimate would have been, had the engine not counted.
 				d.addPercent("estimate", float64(max(*r.CommonTokens, *r.Events)), float64(*r.OutputTokens))
 				if c.users == 1 {
-					d.add("ttft_ms", 1000*(*r.TTFTS - float64(*r.InputTokens-*r.CachedTokens) / *r.PromptTPS))
+					d.add("ttft_ms", 1000*(*r.TTFTSeconds - float64(*r.InputTokens-*r.CachedTokens) / *r.PromptTPS))
 				}
 			}
 			d.report(b)

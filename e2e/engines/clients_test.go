@@ -90,7 +90,7 @@ func (u *user) countedChat(t *testing.T, params openai.ChatCompletionNewParams) 
 func (u *user) tryAnyModel(t *testing.T) {
 	t.Run("text", func(t *testing.T) {
 		c, r := u.countedChat(t, u.params("Tell me a story."))
-		if c.Choices[0].Message.Content == "" && r.TimeToAnswerS != nil || r.RateSource != meter.RateObserved || r.TTFTS == nil || r.ID != c.ID {
+		if c.Choices[0].Message.Content == "" && r.TimeToAnswerSeconds != nil || r.RateSource != meter.RateObserved || r.TTFTSeconds == nil || r.ID != c.ID {
 			t.Errorf("got %q and %+v", c.Choices[0].Message.Content, r)
 		}
 	})
@@ -147,7 +147,7 @@ func (u *user) tryAnyModel(t *testing.T) {
 func (u *user) tryTinyModel(t *testing.T) {
 	t.Run("reasoning", func(t *testing.T) {
 		c, r := u.countedChat(t, u.params("Please think first."))
-		if !strings.Contains(c.Choices[0].Message.Content, "forty-two") || !strings.Contains(strings.Join(c.raw, ""), "ponder") || *r.TimeToAnswerS < *r.TTFTS {
+		if !strings.Contains(c.Choices[0].Message.Content, "forty-two") || !strings.Contains(strings.Join(c.raw, ""), "ponder") || *r.TimeToAnswerSeconds < *r.TTFTSeconds {
 			t.Errorf("got %q and %+v", c.Choices[0].Message.Content, r)
 		}
 	})

@@ -101,7 +101,7 @@ func TestOllama(t *testing.T) {
 			Input  int64 `json:"prompt_eval_count"`
 			Output int64 `json:"eval_count"`
 		}](t, u, "/api/chat", `{"model":"tiny","messages":[{"role":"user","content":"Tell me a story."}]}`)
-		if r := u.checkCounts(t, "ollama", own.Input, own.Output); r.LoadS == nil || r.EngineOutputTPS == nil {
+		if r := u.checkCounts(t, "ollama", own.Input, own.Output); r.LoadSeconds == nil || r.EngineOutputTPS == nil {
 			t.Errorf("got %+v", r)
 		}
 	})

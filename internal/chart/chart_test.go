@@ -43,7 +43,7 @@ var epoch = time.Date(2026, 3, 1, 12, 0, 0, 0, time.UTC)
 
 func sample(second, input int, speed float64) *stats.Sample {
 	return new(stats.Of(&meter.Record{
-		Time: epoch.Add(time.Duration(second) * time.Second), DurationS: 1, TTFTS: new(speed / 100),
+		Time: epoch.Add(time.Duration(second) * time.Second), DurationSeconds: 1, TTFTSeconds: new(speed / 100),
 		InputTokens: &input, OutputTokens: &input, OutputTPS: &speed, Concurrency: new(float64(1 + input%7)),
 	}))
 }

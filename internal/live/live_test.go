@@ -148,7 +148,7 @@ func TestAFullRingShortensThePeriodAndKeepsTheRateTrue(t *testing.T) {
 	}
 	const perSecond = ringSize / 2
 	for i := range 10 * perSecond {
-		ring.add(&meter.Record{Model: "m", Time: at(float64(i+1)/perSecond - 1), DurationS: 1, OutputTokens: new(10)})
+		ring.add(&meter.Record{Model: "m", Time: at(float64(i+1)/perSecond - 1), DurationSeconds: 1, OutputTokens: new(10)})
 	}
 	if cap(ring.entries) != ringSize {
 		t.Errorf("room for %d requests", cap(ring.entries))
@@ -185,7 +185,7 @@ func TestItServesAllThatItLinksToAndNothingElse(t *testing.T) {
 
 func busyRecord(i int) *meter.Record {
 	return &meter.Record{
-		Model: "m", Time: at(float64(i) / 10), DurationS: 2, Outcome: meter.OutcomeOK, Streamed: true, TTFTS: new(0.2),
+		Model: "m", Time: at(float64(i) / 10), DurationSeconds: 2, Outcome: meter.OutcomeOK, Streamed: true, TTFTSeconds: new(0.2),
 		InputTokens: new(i), OutputTokens: new(100), OutputTPS: new(float64(20 + i%50)), Concurrency: new(float64(1 + i%30)),
 	}
 }

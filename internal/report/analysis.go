@@ -117,7 +117,7 @@ func (a *analysis) describe(d *draft) *Group {
 	targets := a.targets.For(d.samples[len(d.samples)-1])
 	g := &Group{
 		Upstream: d.upstream, Model: d.model, Instances: len(d.instances), From: span.From, To: span.To,
-		TargetTPS: stats.Round(float64(targets.TPS)), TargetTTFTS: stats.Round(float64(targets.TTFT)),
+		TargetTPS: stats.Round(float64(targets.TPS)), TargetTTFTSeconds: stats.Round(float64(targets.TTFT)),
 		Tally: stats.TallyOf(d.samples, a.targets), Speeds: stats.SpeedsOf(warm),
 		Concurrency: stats.SpreadOfValues(d.concurrencies), stepped: a.steps != nil,
 	}

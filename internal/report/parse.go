@@ -48,7 +48,7 @@ func newParser() *parser {
 func (p *parser) reset() {
 	p.scanner.Reset()
 	p.object, p.wrapped = object{}, p.wrapped[:0]
-	p.record.DurationS = math.NaN()
+	p.record.DurationSeconds = math.NaN()
 }
 
 // begin reads an object from the opening brace that text starts with, and
@@ -71,7 +71,7 @@ func (p *parser) resume(text []byte) (int, jsonscan.Status) {
 // finish returns the record, which is valid until the next reset.
 func (p *parser) finish() *meter.Record {
 	if r := &p.record; !p.saidStreamed {
-		r.Streamed = r.TTFTS != nil || r.OutputTPS != nil && r.RateSource != meter.RateEngine
+		r.Streamed = r.TTFTSeconds != nil || r.OutputTPS != nil && r.RateSource != meter.RateEngine
 	}
 	return &p.record
 }
@@ -114,15 +114,15 @@ var fields = sync.OnceValue(func() jsonscan.Fields[parser] {
 	}
 
 	for name, set := range map[string]func(*record, *float64){
-		"duration_s":    func(r *record, v *float64) { r.DurationS = *v },
-		"ttft_s":        func(r *record, v *float64) { r.TTFTS = v },
-		"load_s":        func(r *record, v *float64) { r.LoadS = v },
+		"duration_s":    func(r *record, v *float64) { r.DurationSeconds = *v },
+		"ttft_s":        func(r *record, v *float64) { r.TTFTSeconds = v },
+		"load_s":        func(r *record, v *float64) { r.LoadSeconds = v },
 		"output_tps":    func(r *record, v *float64) { r.OutputTPS = v },
 		"decode_tps":    func(r *record, v *float64) { r.DecodeTPS = v },
 		"prompt_tps":    func(r *record, v *float64) { r.PromptTPS = v },
 		"concurrency":   func(r *record, v *float64) { r.Concurrency = v },
 		"target_tps":    func(r *record, v *float64) { r.TargetTPS = *v },
-		"target_ttft_s": func(r *record, v *float64) { r.TargetTTFTS = *v },
+		"target_ttft_s": func(r *record, v *float64) { r.TargetTTFTSeconds = *v },
 	} {
 		add(name, "a number from 0 to 1e9", func(p *parser, v jsonscan.Value) bool {
 			f, ok := float(v)
@@ -161,7 +161,7 @@ var fields = sync.OnceValue(func() jsonscan.Fields[parser] {
 		"rate_source":        func(r *record, s string) { r.RateSource = meter.RateSource(s) },
 		"prompt_rate_source": func(r *record, s string) { r.PromptRateSource = meter.PromptRateSource(s) },
 		"no_rate":            func(r *record, s string) { r.NoRate = meter.NoRate(s) },
-		"slo_ttft":           func(r *record, s string) { r.SLOTTFT = meter.Verdict(s) },
+		"slo_ttft":           func(r *record, s string) { r.TTFTVerdict = meter.Verdict(s) },
 	} {
 		add(name, "text", func(p *parser, v jsonscan.Value) bool {
 			if v.Kind == jsonscan.String {

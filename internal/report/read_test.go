@@ -135,12 +135,12 @@ func TestAFileGivesWhatTheRecordsThemselvesGive(t *testing.T) {
 		{
 			V: 1, Time: epoch, Instance: "a", Upstream: "gpu", Model: "m", Outcome: meter.OutcomeOK, Streamed: true, Retry: new(1),
 			InputTokens: new(900), CachedTokens: new(300), OutputTokens: new(41), TokenSource: meter.TokensEstimated,
-			TTFTS: new(0.4), DurationS: 2.4, OutputTPS: new(20.0), RateSource: meter.RateEngine, NoRate: meter.NoRateBurst,
+			TTFTSeconds: new(0.4), DurationSeconds: 2.4, OutputTPS: new(20.0), RateSource: meter.RateEngine, NoRate: meter.NoRateBurst,
 			DecodeTPS: new(20.5), PromptTPS: new(1500.0), PromptRateSource: meter.PromptRateTTFT, Concurrency: new(3.0),
-			TargetTPS: 30, TargetTTFTS: 0.3,
+			TargetTPS: 30, TargetTTFTSeconds: 0.3,
 		},
-		{V: 1, Time: epoch, Instance: "b", Upstream: "gpu", Model: "m", Status: 502, DurationS: 9, LoadS: new(4.0), SLOTTFT: meter.Missed},
-		{V: 1, Time: epoch, Model: "e", Endpoint: "embeddings", Outcome: meter.OutcomeOK, InputTokens: new(8), DurationS: 0.1},
+		{V: 1, Time: epoch, Instance: "b", Upstream: "gpu", Model: "m", Status: 502, DurationSeconds: 9, LoadSeconds: new(4.0), TTFTVerdict: meter.Missed},
+		{V: 1, Time: epoch, Model: "e", Endpoint: "embeddings", Outcome: meter.OutcomeOK, InputTokens: new(8), DurationSeconds: 0.1},
 	} {
 		direct.Add(&r)
 		if err := json.NewEncoder(&file).Encode(r); err != nil {
@@ -182,8 +182,8 @@ func FuzzTheShortCutsAgreeWithTheScanner(f *testing.F) {
 		slow.reset()
 		wantUsed, wantStatus := slow.resume(text)
 		for _, p := range []*parser{fast, slow} {
-			if math.IsNaN(p.record.DurationS) {
-				p.record.DurationS = -1
+			if math.IsNaN(p.record.DurationSeconds) {
+				p.record.DurationSeconds = -1
 			}
 		}
 		if used != wantUsed || status != wantStatus || !reflect.DeepEqual(fast.object, slow.object) {

@@ -63,8 +63,8 @@ type Group struct {
 	From      time.Time `json:"from,omitzero"`
 	To        time.Time `json:"to,omitzero"`
 	// The targets are those of the last request.
-	TargetTPS   float64 `json:"target_tps"`
-	TargetTTFTS float64 `json:"target_ttft_s"`
+	TargetTPS         float64 `json:"target_tps"`
+	TargetTTFTSeconds float64 `json:"target_ttft_s"`
 
 	// Tally and Throughput include cold starts. Speeds and the curve do not.
 	stats.Tally

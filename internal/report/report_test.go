@@ -20,7 +20,7 @@ func hold(records *Records, from, streams int, speed float64, changes ...func(*m
 	for i := range 3 * streams {
 		r := meter.Record{
 			V: 1, Time: at(from + i/streams*10), Upstream: "gpu", Model: "m", Outcome: meter.OutcomeOK, Streamed: true,
-			InputTokens: new(1000), OutputTokens: new(int(10 * speed)), TTFTS: new(0.2), DurationS: 10, OutputTPS: &speed,
+			InputTokens: new(1000), OutputTokens: new(int(10 * speed)), TTFTSeconds: new(0.2), DurationSeconds: 10, OutputTPS: &speed,
 			Concurrency: new(float64(streams)),
 		}
 		for _, change := range changes {
@@ -166,8 +166,8 @@ func TestWindows(t *testing.T) {
 }
 
 func TestColdStartsAreSetApart(t *testing.T) {
-	records := hold(new(Records), 0, 1, 5, func(r *meter.Record) { r.LoadS, r.TTFTS = new(0.3), new(9.0) })
-	hold(records, 30, 1, 50, func(r *meter.Record) { r.LoadS = new(0.005) })
+	records := hold(new(Records), 0, 1, 5, func(r *meter.Record) { r.LoadSeconds, r.TTFTSeconds = new(0.3), new(9.0) })
+	hold(records, 30, 1, 50, func(r *meter.Record) { r.LoadSeconds = new(0.005) })
 	g := mustReport(t, records, Options{}).Groups[0]
 	if g.Requests != 6 || g.ColdStarts.Requests != 3 || g.ColdStarts.TTFT.P50 != 9 || g.TTFT.P99 != 0.2 || aggregates(g)[0] != 50 {
 		t.Errorf("cold %+v, TTFT %+v, curve %v", g.ColdStarts, g.TTFT, aggregates(g))
@@ -205,7 +205,7 @@ func TestCompare(t *testing.T) {
 		"at the limit": {run(4, 45), "", "Speed P50, tokens/s 50.0 45.0 -10.0%"},
 		"past it":      {run(4, 44), "output_tps.p50 of m went from 50.0 to 44.0", "regressed -12.0%"},
 		"faster":       {run(4, 58), "", "+16.0%"},
-		"later":        {run(4, 50, func(r *meter.Record) { r.TTFTS = new(0.3) }), "ttft_s.p50", "200 ms 300 ms"},
+		"later":        {run(4, 50, func(r *meter.Record) { r.TTFTSeconds = new(0.3) }), "ttft_s.p50", "200 ms 300 ms"},
 		"failing":      {run(4, 50, func(r *meter.Record) { r.Outcome = meter.OutcomeTruncated }), "served_share", "100% 0%"},
 		"no speed":     {run(4, 50, func(r *meter.Record) { r.OutputTPS = nil }), "output_tps.p50", "regressed"},
 		"less load":    {run(1, 50), "", "concurrency differs (P50 1 against 4"},

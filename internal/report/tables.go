@@ -36,7 +36,7 @@ func (g *Group) spreads() table {
 	add("Answer, tokens", g.OutputTokens, chart.Plain)
 	add("Concurrency", g.Concurrency, chart.Plain)
 	add("Decode rate, tokens/s", g.DecodeTPS, chart.Number)
-	add("End-to-end rate, tokens/s", g.E2ETPS, chart.Number)
+	add("End-to-end rate, tokens/s", g.EndToEndTPS, chart.Number)
 	return t
 }
 

@@ -193,7 +193,7 @@ func (g *Group) limits() list {
 		l.add("Speed", "%s missed %s tokens/s", part(o.Missed, o.Judged), chart.Plain(g.TargetTPS))
 	}
 	if o := g.TTFTObjective; o.Judged > 0 {
-		l.add("TTFT", "%s missed %s", part(o.Missed, o.Judged), chart.Seconds(g.TargetTTFTS))
+		l.add("TTFT", "%s missed %s", part(o.Missed, o.Judged), chart.Seconds(g.TargetTTFTSeconds))
 	}
 	if at := g.Saturation; at != nil {
 		l.add("Saturation", "at concurrency %d, with %s tokens/s; %s", at.Concurrency, chart.Number(at.AggregateTPS), g.SaturationNote)

@@ -73,14 +73,14 @@ func index[T comparable](known []T, v T) uint8 {
 }
 
 // Of returns a record's sample. A record with no outcome is taken at its status,
-// and a DurationS of NaN is unknown.
+// and a DurationSeconds of NaN is unknown.
 func Of(r *meter.Record) Sample {
 	outcome := cmp.Or(r.Outcome, outcomeOf(r.Status))
 	s := Sample{
-		start: r.Time.UnixMicro(), Duration: float32(r.DurationS), TTFT: number(r.TTFTS), Load: number(r.LoadS),
+		start: r.Time.UnixMicro(), Duration: float32(r.DurationSeconds), TTFT: number(r.TTFTSeconds), Load: number(r.LoadSeconds),
 		OutputTPS: number(r.OutputTPS), DecodeTPS: number(r.DecodeTPS), PromptTPS: number(r.PromptTPS),
 		Input: number(r.InputTokens), Cached: number(r.CachedTokens), Output: number(r.OutputTokens),
-		Concurrency: number(r.Concurrency), own: Targets{float32(r.TargetTPS), float32(r.TargetTTFTS)},
+		Concurrency: number(r.Concurrency), own: Targets{float32(r.TargetTPS), float32(r.TargetTTFTSeconds)},
 		outcome: index(outcomes, outcome), noRate: index(noRates, r.NoRate),
 		promptSource: index(promptSources, r.PromptRateSource),
 	}
@@ -95,9 +95,9 @@ func Of(r *meter.Record) Sample {
 	set(EstimatedInput, r.InputTokenSource == meter.TokensEstimated)
 	set(EngineTimed, r.RateSource == meter.RateEngine)
 	set(Retry, r.Retry != nil && *r.Retry > 0)
-	set(Embedding, r.Endpoint == "embeddings")
+	set(Embedding, r.Endpoint == meter.EndpointEmbeddings)
 	set(dated, !r.Time.IsZero())
-	set(inVain, r.TTFTS == nil && (r.SLOTTFT == meter.Missed || gaveUp && r.Streamed))
+	set(inVain, r.TTFTSeconds == nil && (r.TTFTVerdict == meter.Missed || gaveUp && r.Streamed))
 	return s
 }
 

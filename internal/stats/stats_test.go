@@ -19,7 +19,7 @@ func at(seconds float64) time.Time { return epoch.Add(time.Duration(seconds * fl
 // request is a stream that gives its tokens evenly from start to end.
 func request(start, end float64, tokens int, changes ...func(*meter.Record)) *Sample {
 	r := meter.Record{
-		Time: at(start), DurationS: end - start, Outcome: meter.OutcomeOK, Streamed: true,
+		Time: at(start), DurationSeconds: end - start, Outcome: meter.OutcomeOK, Streamed: true,
 		OutputTokens: &tokens, OutputTPS: new(float64(tokens) / (end - start)),
 	}
 	for _, change := range changes {
@@ -29,7 +29,7 @@ func request(start, end float64, tokens int, changes ...func(*meter.Record)) *Sa
 }
 
 func ended(o meter.Outcome) func(*meter.Record) { return func(r *meter.Record) { r.Outcome = o } }
-func waited(s float64) func(*meter.Record)      { return func(r *meter.Record) { r.TTFTS = &s } }
+func waited(s float64) func(*meter.Record)      { return func(r *meter.Record) { r.TTFTSeconds = &s } }
 func prompt(n int) func(*meter.Record)          { return func(r *meter.Record) { r.InputTokens = &n } }
 
 func near(t *testing.T, what string, got, want, tolerance float64) {
@@ -127,7 +127,7 @@ func TestThroughputByHand(t *testing.T) {
 }
 
 func TestTargetsComeFromTheCallerThenTheRecordThenTheDefault(t *testing.T) {
-	own := request(0, 1, 30, func(r *meter.Record) { r.TargetTPS, r.TargetTTFTS = 50, 0.5 })
+	own := request(0, 1, 30, func(r *meter.Record) { r.TargetTPS, r.TargetTTFTSeconds = 50, 0.5 })
 	for _, c := range []struct{ got, want Targets }{
 		{Targets{TPS: 25}.For(own), Targets{25, 0.5}},
 		{Targets{}.For(own), Targets{50, 0.5}},

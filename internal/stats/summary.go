@@ -9,9 +9,9 @@ import (
 // Speeds is how fast requests ran, and how large they were. Each spread is over
 // requests, and is named after a field of the record.
 type Speeds struct {
-	OutputTPS *Spread `json:"output_tps"`
-	DecodeTPS *Spread `json:"decode_tps"`
-	E2ETPS    *Spread `json:"e2e_tps"`
+	OutputTPS   *Spread `json:"output_tps"`
+	DecodeTPS   *Spread `json:"decode_tps"`
+	EndToEndTPS *Spread `json:"e2e_tps"`
 	// PromptTPS has an entry for each source, as they must not be mixed.
 	PromptTPS    []PromptSpeed `json:"prompt_tps"`
 	TTFT         *Spread       `json:"ttft_s"`
@@ -50,7 +50,7 @@ func SpeedsOf(samples []*Sample) Speeds {
 		InputTokens:  SpreadOf(samples, func(s *Sample) float32 { return s.Input }),
 		OutputTokens: SpreadOf(whole, func(s *Sample) float32 { return s.Output }),
 		Duration:     SpreadOf(whole, func(s *Sample) float32 { return s.Duration }),
-		E2ETPS:       SpreadOf(whole, endToEnd),
+		EndToEndTPS:  SpreadOf(whole, endToEnd),
 		PromptTPS:    []PromptSpeed{}, ByInput: byInput(samples),
 	}
 	for i, source := range promptSources {

@@ -113,7 +113,7 @@ func class(bounds []float64, v float64) int {
 }
 
 func (h *histograms) observe(r *meter.Record) {
-	h.duration.Observe(r.DurationS)
+	h.duration.Observe(r.DurationSeconds)
 	if r.InputTokens != nil {
 		h.in.Observe(float64(*r.InputTokens))
 	}
@@ -123,11 +123,11 @@ func (h *histograms) observe(r *meter.Record) {
 	if r.PromptTPS != nil {
 		h.promptSpeed[r.PromptRateSource].Observe(*r.PromptTPS)
 	}
-	if r.TTFTS != nil {
-		observeWithExemplar(h.ttft, *r.TTFTS, r)
+	if r.TTFTSeconds != nil {
+		observeWithExemplar(h.ttft, *r.TTFTSeconds, r)
 	}
-	if r.TPOTS != nil {
-		observeWithExemplar(h.tpot, *r.TPOTS, r)
+	if r.TPOTSeconds != nil {
+		observeWithExemplar(h.tpot, *r.TPOTSeconds, r)
 	}
 	if r.OutputTPS == nil {
 		return

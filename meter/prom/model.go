@@ -119,8 +119,8 @@ func (m *model) count(a *account, r *meter.Record) {
 	a.input += tokens(r.InputTokens)
 	a.cached += tokens(r.CachedTokens)
 	a.reasoning += tokens(r.ReasoningTokens)
-	a.speed.add(r.SLOOutputTPS)
-	a.ttft.add(r.SLOTTFT)
+	a.speed.add(r.SpeedVerdict)
+	a.ttft.add(r.TTFTVerdict)
 	if r.Good() {
 		a.goodput += tokens(r.OutputTokens)
 	}
