@@ -115,3 +115,20 @@ func BenchmarkScrape(b *testing.B) {
 		b.SetBytes(n)
 	}
 }
+
+// The scrape is kept waiting at each metric in turn, while a whole request runs.
+func TestAScrapeHoldsUpNoStream(t *testing.T) {
+	f, metrics := newFixture(t, Config{}), make(chan prometheus.Metric)
+	f.stream(call{}, 5, time.Millisecond)
+	f.emit(f.begin(call{}), "m", 5, time.Millisecond)
+	go func() {
+		defer close(metrics)
+		f.Collect(metrics)
+	}()
+	requests := 1.0
+	for range metrics {
+		f.stream(call{model: fmt.Sprint("m", int(requests)%3)}, 5, 0)
+		requests++
+	}
+	f.expect(map[string]float64{"requests_total": requests})
+}
