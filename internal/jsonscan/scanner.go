@@ -1,10 +1,5 @@
 package jsonscan
 
-import (
-	"bytes"
-	"encoding/binary"
-)
-
 // Status says how far a document has come.
 type Status uint8
 
@@ -109,8 +104,7 @@ func (s *Scanner[T]) structure(p []byte, i int) int {
 		case st == wantComma:
 			s.afterValue(c)
 		case (st == wantKey || st == wantMember) && c == '"':
-			s.state = inKey
-			i = s.key(p, i)
+			i = s.plainMembers(p, i)
 		case st == wantMember && c == '}', st == wantElement && c == ']':
 			s.close()
 		case st <= wantElement:
@@ -184,6 +178,53 @@ func (s *Scanner[T]) endValue() {
 	s.state = wantComma
 	if s.depth == 0 {
 		s.state = complete
+	}
+}
+
+// plainMembers is the quick way through what most of an event is: short keys and
+// scalars with no escapes or spaces. It starts inside a key's quote, and leaves
+// all else to the states.
+func (s *Scanner[T]) plainMembers(p []byte, i int) int {
+	parent := s.open[s.depth-1]
+	for {
+		// A short string has at least one byte of p after its quote.
+		end := shortStringEnd(p, i)
+		if end == 0 || p[end+1] != ':' || end+2 == len(p) {
+			s.state = inKey
+			return i
+		}
+		n, from := parent.member(p[i:end]), end+2
+		v := Value{Kind: Word}
+		if p[from] == '"' {
+			if i = shortStringEnd(p, from+1) + 1; i > 1 {
+				v = Value{Kind: String, Raw: p[from+1 : i-1]}
+			}
+		} else {
+			for i = from; i < len(p) && class[p[i]] == plain; i++ {
+				continue
+			}
+			v.Raw = p[from:i]
+		}
+		if i <= from || i+1 >= len(p) || i-from > MaxRaw {
+			s.state, s.node = wantValue, n
+			return from
+		}
+
+		if n != nil && n.Text != nil && v.Kind == String {
+			if len(v.Raw) > 0 {
+				n.Text(s.target, v.Raw)
+			}
+			v.Raw = nil
+		}
+		if n != nil && n.Value != nil {
+			v.End = s.offset + int64(i)
+			n.Value(s.target, v)
+		}
+		if p[i] != ',' || p[i+1] != '"' {
+			s.state = wantComma
+			return i
+		}
+		i += 2
 	}
 }
 
@@ -267,55 +308,6 @@ func (s *Scanner[T]) skip(p []byte, i int) int {
 	}
 	if n := s.node; n != nil && n.Source {
 		n.Text(s.target, p[from:i])
-	}
-	return i
-}
-
-// closingQuote returns where the string that p[i:] continues ends, or len(p).
-func (s *Scanner[T]) closingQuote(p []byte, i int) int {
-	if s.escaped && i < len(p) {
-		s.escaped = false
-		i++
-	}
-	for {
-		end := len(p)
-		if at := bytes.IndexByte(p[i:], '"'); at >= 0 {
-			end = i + at
-		}
-		run := end
-		for run > i && p[run-1] == '\\' {
-			run--
-		}
-		odd := (end-run)&1 == 1
-		if !odd || end == len(p) {
-			s.escaped = odd
-			return end
-		}
-		i = pastEscapedQuotes(p, end+1)
-	}
-}
-
-// pastEscapedQuotes skips text in which no quote can be the closing one, eight
-// bytes at a time: a prompt with one escaped quote tends to have thousands. It
-// starts just after a quote, and never stops just after a backslash.
-func pastEscapedQuotes(p []byte, i int) int {
-	const ones, low7 = 0x0101010101010101, 0x7f7f7f7f7f7f7f7f
-	from, rest := i, p[i:]
-	earlier := ^uint64(0) // the last word's notBackslash
-	for len(rest) > 8 {
-		// In these masks only the top bit of each byte means anything.
-		word := binary.LittleEndian.Uint64(rest)
-		notQuote := (word&low7 ^ ones*'"') + low7 | word
-		notBackslash := (word&low7 ^ ones*'\\') + low7 | word
-		afterJustOne := (notBackslash<<16 | earlier>>48) &^ (notBackslash<<8 | earlier>>56)
-		if notQuote|afterJustOne|low7 != ^uint64(0) {
-			break
-		}
-		earlier, rest = notBackslash, rest[8:]
-	}
-	i = len(p) - len(rest)
-	for i > from && p[i-1] == '\\' {
-		i--
 	}
 	return i
 }

@@ -36,11 +36,16 @@ type Fields[T any] map[string]Field[T]
 // A Schema is a compiled set of paths. It is safe to share.
 type Schema[T any] struct{ root node[T] }
 
+const memberSlots = 16
+
 type node[T any] struct {
 	Field[T]
 	key     string
-	members []*node[T]
 	element *node[T]
+	// members is by the length of their keys, chained through next. It is nil
+	// if there are none.
+	members *[memberSlots]*node[T]
+	next    *node[T]
 }
 
 // Compile merges sets of fields. It panics if two paths lead to the same place,
@@ -74,7 +79,7 @@ func (n *node[T]) descend(path string) *node[T] {
 			if step == "[]" {
 				n.element = next
 			} else {
-				n.members = append(n.members, next)
+				n.addMember(next)
 			}
 		}
 		n = next
@@ -82,11 +87,21 @@ func (n *node[T]) descend(path string) *node[T] {
 	return n
 }
 
-func (n *node[T]) member(key []byte) *node[T] {
-	for _, m := range n.members {
-		if len(m.key) == len(key) && m.key[0] == key[0] && m.key == string(key) {
-			return m
-		}
+func (n *node[T]) addMember(m *node[T]) {
+	if n.members == nil {
+		n.members = new([memberSlots]*node[T])
 	}
-	return nil
+	slot := &n.members[len(m.key)%memberSlots]
+	m.next, *slot = *slot, m
+}
+
+func (n *node[T]) member(key []byte) *node[T] {
+	if n.members == nil {
+		return nil
+	}
+	m := n.members[len(key)%memberSlots]
+	for m != nil && (len(m.key) != len(key) || m.key[0] != key[0] || m.key != string(key)) {
+		m = m.next
+	}
+	return m
 }
