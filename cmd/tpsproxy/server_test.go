@@ -2,6 +2,7 @@ package main
 
 import (
 	"bufio"
+	"compress/gzip"
 	"crypto/sha256"
 	"crypto/tls"
 	"crypto/x509"
@@ -243,5 +244,13 @@ func TestAnOutageIsCountedAgainstTheModel(t *testing.T) {
 	in.chat(chatBody)
 	if r := in.record(2); r.Model != "m" || in.metric("requests_total", `code="502"`, `model="m"`) != 1 {
 		t.Errorf("got %+v", r)
+	}
+}
+
+func TestMetricsAreCompressedOnRequest(t *testing.T) {
+	in := launch(t, engine(t, answer))
+	_, packed := in.fetch(http.MethodGet, in.admin+"/metrics", nil, "Accept-Encoding", "zstd, gzip")
+	if text := must(io.ReadAll(must(gzip.NewReader(strings.NewReader(packed))))); !strings.Contains(string(text), "tpsproxy_build_info") {
+		t.Errorf("got %.100q", text)
 	}
 }

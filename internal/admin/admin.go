@@ -31,10 +31,11 @@ type Config struct {
 func Handler(cfg Config) http.Handler {
 	guarded := http.NewServeMux()
 	guarded.Handle("GET /", cfg.Page)
-	guarded.Handle("GET /metrics", promhttp.HandlerFor(cfg.Metrics, promhttp.HandlerOpts{
-		EnableOpenMetrics: true, // for exemplars
-		ErrorHandling:     promhttp.ContinueOnError,
-	}))
+	guarded.Handle("GET /metrics", quicklyCompressed(promhttp.HandlerFor(cfg.Metrics, promhttp.HandlerOpts{
+		EnableOpenMetrics:  true, // for exemplars
+		ErrorHandling:      promhttp.ContinueOnError,
+		DisableCompression: true,
+	})))
 	if cfg.Pprof {
 		guarded.HandleFunc("GET /debug/pprof/", pprof.Index)
 		guarded.HandleFunc("GET /debug/pprof/profile", pprof.Profile)

@@ -11,8 +11,8 @@ import (
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
-	"github.com/prometheus/client_golang/prometheus/promhttp"
 
+	"github.com/tpsproxy/tpsproxy/internal/admin"
 	"github.com/tpsproxy/tpsproxy/meter"
 )
 
@@ -105,14 +105,14 @@ func BenchmarkScrape(b *testing.B) {
 	}
 	registry := prometheus.NewRegistry()
 	registry.MustRegister(f.Collector)
-	handler := promhttp.HandlerFor(registry, promhttp.HandlerOpts{EnableOpenMetrics: true})
+	handler := admin.Handler(admin.Config{Metrics: registry, Page: http.NotFoundHandler()})
 	request := httptest.NewRequest(http.MethodGet, "/metrics", nil)
 	request.Header = http.Header{"Accept": {"application/openmetrics-text;version=1.0.0"}, "Accept-Encoding": {"gzip"}}
 	for b.Loop() {
 		reply := httptest.NewRecorder()
 		handler.ServeHTTP(reply, request)
 		n, _ := io.Copy(io.Discard, reply.Body)
-		b.SetBytes(n)
+		b.ReportMetric(float64(n), "bytes")
 	}
 }
 
