@@ -48,7 +48,7 @@ func newSweptEngine(t *testing.T, gate func(w http.ResponseWriter, r *http.Reque
 }
 
 func (e *sweptEngine) sweep(t *testing.T, words ...string) *instance {
-	return spawn(t, nil, append([]string{"sweep", "-upstream", e.url + "/v1", "-warmup", "0s", "-duration", "400ms", "-output-tokens", "12"}, words...)...)
+	return spawn(t, nil, append([]string{"sweep", "-upstream", e.url + "/v1", "-warmup", "0s", "-duration", "800ms", "-output-tokens", "12"}, words...)...)
 }
 
 func (e *sweptEngine) asked() (listed bool, prompts []string) {
@@ -121,7 +121,7 @@ func TestASweepOfRealPromptsOnAStrictServer(t *testing.T) {
 func TestFailedRequestsAreNotThroughput(t *testing.T) {
 	var requests atomic.Int32
 	e := newSweptEngine(t, func(w http.ResponseWriter, _ *http.Request, _ string) bool {
-		broken := requests.Add(1) > 3 // after the probes
+		broken := requests.Add(1) > 6 // after the probes
 		if broken {
 			emit(w, strings.Repeat(wordEvent, 50)+`data: {"error":{}}`+"\n\n")
 		}
@@ -137,7 +137,7 @@ func TestAnInterruptedSweepReportsWhatItHas(t *testing.T) {
 	var requests atomic.Int32
 	underWay := make(chan bool, 1)
 	e := newSweptEngine(t, func(http.ResponseWriter, *http.Request, string) bool {
-		if requests.Add(1) == 8 {
+		if requests.Add(1) == 12 {
 			underWay <- true
 		}
 		return false

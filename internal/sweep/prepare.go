@@ -18,6 +18,8 @@ const (
 	listTimeout = 10 * time.Second
 	// probeTimeout leaves time for a model to load.
 	probeTimeout = 3 * time.Minute
+	// few is the words in the first probe.
+	few = 8
 )
 
 // prepare finds the model, shows that the engine serves it, and learns how many
@@ -36,7 +38,6 @@ func (r *run) prepare(ctx context.Context) (err error) {
 	fmt.Fprintf(r.Progress, "Sweeping %s at %s: %s of warm-up and %s of measuring for each step.\n",
 		chart.Printable(r.Model), r.URL, r.Warmup, r.Duration)
 
-	const few = 8
 	r.ignoreEOS = true
 	short, err := r.probe(ctx, few)
 	if refusal, ok := errors.AsType[*load.StatusError](err); ok && (refusal.Status == 400 || refusal.Status == 422) {
@@ -48,22 +49,35 @@ func (r *run) prepare(ctx context.Context) (err error) {
 		return r.explain(err)
 	}
 
-	// Tokens are a fixed part, for the template, and so many for each word. The
-	// first guess is small, in case a word is many tokens and the context short.
-	r.words = 8 * few
-	for range 2 {
+	return r.explain(r.sizePrompts(ctx, short))
+}
+
+// sizePrompts finds the words in a prompt, given the tokens in one of few.
+//
+// Tokens are a fixed part, for the template, and so many for each word. The first
+// guess is small, in case a word is many tokens and the context short. Short
+// prompts vary most and cost least, so several are averaged.
+func (r *run) sizePrompts(ctx context.Context, short int) error {
+	rounds := 1
+	if r.InputTokens <= 2048 {
+		rounds = 4
+	}
+	words := 8.0 * few
+	for round := range rounds + 1 {
+		r.words = max(int(math.Round(words)), 0)
 		tokens, err := r.probe(ctx, r.words)
 		if err != nil {
-			return r.explain(err)
+			return err
 		}
 		perWord := 1.0
 		if tokens > short && r.words > few {
 			perWord = float64(tokens-short) / float64(r.words-few)
-		} else if tokens == short { // it does not count what it is sent
+		} else if tokens == short && r.words != few { // it does not count what it is sent
 			tokens = r.words
 		}
-		r.words = max(r.words+int(math.Round(float64(r.InputTokens-tokens)/perWord)), 0)
+		words += (float64(r.words) + float64(r.InputTokens-tokens)/perWord - words) / float64(max(round, 1))
 	}
+	r.words = max(int(math.Round(words)), 0)
 	return nil
 }
 
