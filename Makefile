@@ -37,7 +37,7 @@ accuracy:
 bench: build
 	.ci/tools bench
 	PATH="$$PATH:/usr/sbin" go -C e2e run ./yardstick -tpsproxy "$(CURDIR)/tpsproxy" $(BENCHFLAGS)
-	go test -run=^$$ -bench=. ./meter/prom
+	go test -run=^$$ -bench=. -count=5 ./meter/prom
 
 # The Grafana dashboard and the PrometheusRule.
 generate:

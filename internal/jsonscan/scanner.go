@@ -42,17 +42,21 @@ type Scanner[T any] struct {
 	node    *node[T] // of the value being read; nil if it is not wanted
 	skipped int64    // containers open inside a skipped value
 	offset  int64    // of the piece being read
+	head    []byte   // see plainMembers; nil until a document has been read
 	partial []byte   // a key or scalar that began in an earlier piece
 }
 
 // Init prepares s to pass the schema's values to target.
 func (s *Scanner[T]) Init(schema *Schema[T], target *T) {
-	s.schema, s.target = schema, target
+	*s = Scanner[T]{schema: schema, target: target}
 	s.Reset()
 }
 
 // Reset forgets the current document.
 func (s *Scanner[T]) Reset() {
+	if s.state == complete && s.head == nil {
+		s.head = []byte{}
+	}
 	s.state, s.escaped, s.depth, s.offset = wantValue, false, 0, 0
 	s.node, s.partial = &s.schema.root, s.partial[:0]
 }
@@ -178,53 +182,6 @@ func (s *Scanner[T]) endValue() {
 	s.state = wantComma
 	if s.depth == 0 {
 		s.state = complete
-	}
-}
-
-// plainMembers is the quick way through what most of an event is: short keys and
-// scalars with no escapes or spaces. It starts inside a key's quote, and leaves
-// all else to the states.
-func (s *Scanner[T]) plainMembers(p []byte, i int) int {
-	parent := s.open[s.depth-1]
-	for {
-		// A short string has at least one byte of p after its quote.
-		end := shortStringEnd(p, i)
-		if end == 0 || p[end+1] != ':' || end+2 == len(p) {
-			s.state = inKey
-			return i
-		}
-		n, from := parent.member(p[i:end]), end+2
-		v := Value{Kind: Word}
-		if p[from] == '"' {
-			if i = shortStringEnd(p, from+1) + 1; i > 1 {
-				v = Value{Kind: String, Raw: p[from+1 : i-1]}
-			}
-		} else {
-			for i = from; i < len(p) && class[p[i]] == plain; i++ {
-				continue
-			}
-			v.Raw = p[from:i]
-		}
-		if i <= from || i+1 >= len(p) || i-from > MaxRaw {
-			s.state, s.node = wantValue, n
-			return from
-		}
-
-		if n != nil && n.Text != nil && v.Kind == String {
-			if len(v.Raw) > 0 {
-				n.Text(s.target, v.Raw)
-			}
-			v.Raw = nil
-		}
-		if n != nil && n.Value != nil {
-			v.End = s.offset + int64(i)
-			n.Value(s.target, v)
-		}
-		if p[i] != ',' || p[i+1] != '"' {
-			s.state = wantComma
-			return i
-		}
-		i += 2
 	}
 }
 

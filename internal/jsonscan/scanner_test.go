@@ -133,6 +133,29 @@ func FuzzAgreesWithEncodingJSON(f *testing.F) {
 	})
 }
 
+// What a scanner remembers of one document must not change what it finds in the next.
+func FuzzDocumentsInTurn(f *testing.F) {
+	const first = `{"id":"one","z":7,"a":1,"b":"and room to spare"}`
+	f.Add([]byte(first), []byte(first))
+	f.Add([]byte(first), []byte(`{"id":"one","z":7,"`))
+	f.Add([]byte(first), []byte(`{"id":"one","a":7,"b":2,"t":"and room to spare"}`))
+	f.Fuzz(func(t *testing.T, earlier, document []byte) {
+		var (
+			l log
+			s Scanner[log]
+		)
+		s.Init(logSchema, &l)
+		for _, next := range [][]byte{earlier, earlier, document} {
+			l = log{}
+			s.Reset()
+			s.Scan(next)
+		}
+		if want, status := scan(document, 1); !slices.Equal(l.found, want) || s.Status() != status {
+			t.Fatalf("got %q, %v; alone it gives %q, %v", l.found, s.Status(), want, status)
+		}
+	})
+}
+
 func TestStatus(t *testing.T) {
 	for document, want := range map[string]Status{
 		"": Empty, " \n": Empty, `{"a":[1`: Partial, `{"z":"}`: Partial, `{"a":NaN}`: Complete, `{} trailing`: Complete,

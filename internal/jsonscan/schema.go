@@ -25,6 +25,8 @@ type Field[T any] struct {
 	Text func(*T, []byte)
 	// Source passes a container's source to Text as well.
 	Source bool
+	// Once lets the scanner skip a value that an earlier document also had.
+	Once bool
 	// Close is called at the end of an object.
 	Close func(*T)
 }

@@ -168,7 +168,7 @@ var (
 )
 
 func firstName(place func(*Reply) *string) field {
-	return field{Value: func(d *document, v value) {
+	return field{Once: true, Value: func(d *document, v value) {
 		if name := place(d.reply); *name == "" {
 			*name = clip(v.Str(), maxNameBytes)
 		}

@@ -21,7 +21,7 @@ var openAI = fields{
 	"metrics.generation_time_ms":     duration(time.Millisecond, decodeTime),
 
 	// Older vLLM and its derivatives do not wrap their errors.
-	"object": {Value: func(d *document, v value) {
+	"object": {Once: true, Value: func(d *document, v value) {
 		d.Failed = d.Failed || len(v.Raw) == len("error") && v.IsString("error")
 	}},
 }
