@@ -24,6 +24,8 @@ const (
 	idleLimit = 3 * time.Second
 	// llama.cpp closes straight after a stream, although it promises not to.
 	restAfterStream = time.Second
+	// A connection past idleLimit is closed within this, so before the engine does.
+	sweepEvery = time.Second
 
 	maxIdle = 1024
 )
@@ -128,7 +130,7 @@ func (p *pool) put(c *conn) {
 			p.ready = append(p.ready, c)
 		}
 		if p.sweeper == nil {
-			p.sweeper = time.AfterFunc(idleLimit, p.sweep)
+			p.sweeper = time.AfterFunc(sweepEvery, p.sweep)
 		}
 	}
 	p.mu.Unlock()
@@ -151,7 +153,7 @@ func (p *pool) sweep() {
 	}
 	p.ready, p.resting = slices.DeleteFunc(p.ready, isSpent), slices.DeleteFunc(p.resting, isSpent)
 	if len(p.ready)+len(p.resting) > 0 {
-		p.sweeper.Reset(idleLimit)
+		p.sweeper.Reset(sweepEvery)
 	} else if p.sweeper != nil {
 		p.sweeper.Stop()
 		p.sweeper = nil

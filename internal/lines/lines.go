@@ -126,9 +126,6 @@ func (w *Writer) run() {
 	defer close(w.done)
 	var batch []byte
 	for range w.wake {
-		if cap(batch) > maxQueued/16 {
-			batch = nil // give back what a backlog took
-		}
 		w.mu.Lock()
 		batch, w.queue = w.queue, batch[:0]
 		reopen, closed := w.reopen, w.closed
@@ -144,6 +141,9 @@ func (w *Writer) run() {
 		if closed {
 			w.closeFile()
 			return
+		}
+		if cap(batch) > maxQueued/16 {
+			batch = nil // give back what a backlog took
 		}
 		time.Sleep(pause)
 	}

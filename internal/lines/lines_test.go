@@ -7,10 +7,14 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"runtime"
 	"strings"
 	"sync"
 	"syscall"
 	"testing"
+	"testing/synctest"
+	"time"
+	"weak"
 
 	"go.uber.org/goleak"
 )
@@ -103,4 +107,26 @@ func TestAFullDiskSpoilsNoLaterLine(t *testing.T) {
 	if w.Close(t.Context()); out.written.String() != "one\ntw\nthree\n" || w.Dropped() != 1 {
 		t.Errorf("wrote %q and dropped %d", &out.written, w.Dropped())
 	}
+}
+
+// A witness watches the memory of the last write without keeping it.
+type witness struct{ last weak.Pointer[byte] }
+
+func (w *witness) Write(p []byte) (int, error) {
+	w.last = weak.Make(&p[0])
+	return len(p), nil
+}
+
+func TestABacklogsMemoryIsGivenBackWithoutAnotherLine(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		out := new(witness)
+		w := New(out, func(err error) { t.Error(err) })
+		defer w.Close(t.Context())
+		_, _ = w.Write(bytes.Repeat([]byte("line\n"), maxQueued/10))
+		<-time.After(2 * pause) // on synctest's clock
+		synctest.Wait()
+		if runtime.GC(); out.last == (weak.Pointer[byte]{}) || out.last.Value() != nil {
+			t.Error("the backlog was not written and freed")
+		}
+	})
 }
