@@ -16,9 +16,6 @@ type parser struct {
 	object
 	// names saves making the same string for every record.
 	names map[string]string
-	// members are by their opening, and first leads to that of an object.
-	members map[string]*member
-	first   member
 	// wrapped is the still escaped line that a log entry holds.
 	wrapped, unwrapped []byte
 }
@@ -40,7 +37,7 @@ type object struct {
 }
 
 func newParser() *parser {
-	p := &parser{names: map[string]string{}, members: map[string]*member{}}
+	p := &parser{names: map[string]string{}}
 	p.scanner.Init(jsonscan.Compile(fields()), p)
 	return p
 }
@@ -54,10 +51,6 @@ func (p *parser) reset() {
 // begin reads an object from the opening brace that text starts with, and
 // returns how much it used.
 func (p *parser) begin(text []byte) (int, jsonscan.Status) {
-	p.reset()
-	if used := p.scanCompact(text); used > 0 {
-		return used, jsonscan.Complete
-	}
 	p.reset()
 	return p.resume(text)
 }
@@ -189,6 +182,26 @@ var fields = sync.OnceValue(func() jsonscan.Fields[parser] {
 	}
 	return fields
 })
+
+// float is [jsonscan.Value.Float] with a short cut for plain decimals. Up to 15
+// digits, both parts of the division are exact, and so is its rounding.
+func float(v jsonscan.Value) (float64, bool) {
+	if v.Kind != jsonscan.Word || len(v.Raw) == 0 || len(v.Raw) > 15 {
+		return v.Float()
+	}
+	digits, scale := int64(0), int64(0)
+	for i, c := range v.Raw {
+		switch {
+		case c-'0' <= 9:
+			digits, scale = digits*10+int64(c-'0'), scale*10
+		case c == '.' && scale == 0 && i > 0:
+			scale = 1
+		default:
+			return v.Float()
+		}
+	}
+	return float64(digits) / float64(max(scale, 1)), true
+}
 
 // mostNames bounds the strings that are kept for reuse.
 const mostNames = 4096

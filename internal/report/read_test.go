@@ -179,8 +179,13 @@ func FuzzTheShortCutsAgreeWithTheScanner(f *testing.F) {
 	f.Fuzz(func(t *testing.T, rest string) {
 		text := []byte("{" + rest)
 		used, status := fast.begin(text)
-		slow.reset()
-		wantUsed, wantStatus := slow.resume(text)
+		// A byte at a time leaves the scanner no short cut.
+		wantUsed, wantStatus := slow.begin(text[:1])
+		for i := 1; i < len(text) && wantStatus == jsonscan.Partial; i++ {
+			var n int
+			n, wantStatus = slow.resume(text[i : i+1])
+			wantUsed += n
+		}
 		for _, p := range []*parser{fast, slow} {
 			if math.IsNaN(p.record.DurationSeconds) {
 				p.record.DurationSeconds = -1
