@@ -14,7 +14,6 @@ import (
 type analysis struct {
 	Options
 	targets stats.Targets
-	steps   []stats.Step
 }
 
 func newAnalysis(o Options, all []*stats.Sample) (*analysis, error) {
@@ -27,13 +26,12 @@ func newAnalysis(o Options, all []*stats.Sample) (*analysis, error) {
 		if s.Concurrency < 1 || !s.To.After(s.From) {
 			return nil, fmt.Errorf("the step at concurrency %d needs a concurrency and a length above zero", s.Concurrency)
 		}
-		a.steps = append(a.steps, stats.Step{Concurrency: s.Concurrency, Window: stats.Window{From: s.From, To: s.To}})
 	}
 	return a, nil
 }
 
 func (a *analysis) inWindow(s *stats.Sample) bool {
-	if a.steps != nil && !slices.ContainsFunc(a.steps, func(step stats.Step) bool { return step.Holds(s) }) {
+	if len(a.Steps) > 0 && !slices.ContainsFunc(a.Steps, func(step stats.Step) bool { return step.Holds(s) }) {
 		return false
 	}
 	if a.Since.IsZero() && a.Until.IsZero() {
@@ -119,11 +117,11 @@ func (a *analysis) describe(d *draft) *Group {
 		Upstream: d.upstream, Model: d.model, Instances: len(d.instances), From: span.From, To: span.To,
 		TargetTPS: stats.Round(float64(targets.TPS)), TargetTTFTSeconds: stats.Round(float64(targets.TTFT)),
 		Tally: stats.TallyOf(d.samples, a.targets), Speeds: stats.SpeedsOf(warm),
-		Concurrency: stats.SpreadOfValues(d.concurrencies), stepped: a.steps != nil,
+		Concurrency: stats.SpreadOfValues(d.concurrencies), stepped: len(a.Steps) > 0,
 	}
 	if g.stepped {
-		g.Throughput = stats.StepThroughput(d.samples, a.steps, a.targets)
-		g.ByConcurrency = stats.StepLevels(warm, a.steps, a.targets)
+		g.Throughput = stats.StepThroughput(d.samples, a.Steps, a.targets)
+		g.ByConcurrency = stats.StepLevels(warm, a.Steps, a.targets)
 	} else {
 		g.Throughput = stats.ThroughputOf(d.samples, a.targets)
 		g.ByConcurrency = d.curve.Levels(a.targets)

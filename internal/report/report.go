@@ -28,7 +28,7 @@ type Options struct {
 	ColdStart time.Duration
 	// Steps, if any, are the steady parts of a load test on one instance. They
 	// become the curve's levels, and all else is left out.
-	Steps []Step
+	Steps []stats.Step
 
 	// MemoryGBPerS and ModelGB together give the memory-bandwidth ceiling.
 	MemoryGBPerS, ModelGB float64
@@ -36,12 +36,6 @@ type Options struct {
 
 // DefaultColdStart is over what Ollama reports for a model that is loaded.
 const DefaultColdStart = 200 * time.Millisecond
-
-// A Step is a time in which a load test held a concurrency steady.
-type Step struct {
-	Concurrency int
-	From, To    time.Time
-}
 
 // A Report describes a set of records. In it, nil means unknown.
 type Report struct {

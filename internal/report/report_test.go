@@ -8,12 +8,17 @@ import (
 	"testing"
 	"time"
 
+	"github.com/tpsproxy/tpsproxy/internal/stats"
 	"github.com/tpsproxy/tpsproxy/meter"
 )
 
 var epoch = time.Date(2026, 3, 1, 12, 0, 0, 0, time.UTC)
 
 func at(second int) time.Time { return epoch.Add(time.Duration(second) * time.Second) }
+
+func step(concurrency, from, to int) stats.Step {
+	return stats.Step{Concurrency: concurrency, Window: stats.Window{From: at(from), To: at(to)}}
+}
 
 // hold adds three rounds of 10 s, with so many streams at one speed.
 func hold(records *Records, from, streams int, speed float64, changes ...func(*meter.Record)) *Records {
@@ -150,7 +155,7 @@ func TestWindows(t *testing.T) {
 		"warm-up":         {Options{Warmup: 300 * time.Second}, 48, 240},
 		"since and until": {Options{Since: at(100), Until: at(200)}, 12, 160},
 		"warm-up after":   {Options{Since: at(50), Until: at(200), Warmup: 10 * time.Second}, 8, 160},
-		"steps":           {Options{Steps: []Step{{4, at(110), at(130)}, {8, at(210), at(230)}}}, 24, 200},
+		"steps":           {Options{Steps: []stats.Step{step(4, 110, 130), step(8, 210, 230)}}, 24, 200},
 	} {
 		r := mustReport(t, records, c.options)
 		if g := r.Groups[0]; g.Requests != c.requests || r.LeftOut != 87-c.requests || *g.AggregateTPS != c.aggregate {
@@ -160,7 +165,7 @@ func TestWindows(t *testing.T) {
 	if _, err := records.Report(Options{Warmup: time.Hour}); !errors.Is(err, ErrNoRecords) || !strings.Contains(err.Error(), "12:05:30Z") {
 		t.Errorf("an empty window: %v", err)
 	}
-	if _, err := records.Report(Options{Steps: []Step{{4, at(1), at(1)}}}); err == nil {
+	if _, err := records.Report(Options{Steps: []stats.Step{step(4, 1, 1)}}); err == nil {
 		t.Error("a step of no length was accepted")
 	}
 }

@@ -199,6 +199,8 @@ func (t Targets) Late(s *Sample) bool {
 	return s.TTFT > t.For(s).TTFT
 }
 
+func (t Targets) missed(s *Sample) bool { return t.Slow(s) || t.Late(s) }
+
 // Where returns the samples that pass a test. It may share their storage.
 func Where(samples []*Sample, keep func(*Sample) bool) []*Sample {
 	n := Count(samples, keep)

@@ -134,7 +134,7 @@ func TallyOf(samples []*Sample, t Targets) Tally {
 			cached, input = cached+float64(s.Cached), input+float64(s.Input)
 		}
 		side := &tally.Rest
-		if t.Slow(s) || t.Late(s) {
+		if t.missed(s) {
 			side = &tally.Slow
 		}
 		side.Requests++
@@ -189,7 +189,7 @@ func ThroughputOf(samples []*Sample, t Targets) Throughput {
 	sum := totals{seconds: Span(samples).Seconds()}
 	for _, s := range samples {
 		if s.Timed() {
-			sum.add(s, 1, orZero(s.Output), s.Outcome() == meter.OutcomeOK && !t.Slow(s) && !t.Late(s))
+			sum.add(s, 1, orZero(s.Output), s.Outcome() == meter.OutcomeOK && !t.missed(s))
 		}
 	}
 	return sum.rates()
@@ -203,7 +203,7 @@ func StepThroughput(samples []*Sample, steps []Step, t Targets) Throughput {
 		sum.seconds += step.Seconds()
 		for _, s := range samples {
 			if step.Holds(s) && !s.Failed() {
-				sum.add(s, step.Part(s), step.Tokens(s.Flow()), !t.Slow(s) && !t.Late(s))
+				sum.add(s, step.Part(s), step.Tokens(s.Flow()), !t.missed(s))
 			}
 		}
 	}

@@ -65,7 +65,7 @@ type run struct {
 	stepping atomic.Bool // records are the steps', not the probes'
 	probed   atomic.Pointer[meter.Record]
 	records  report.Records
-	steps    []report.Step
+	steps    []stats.Step
 }
 
 // Run returns the report on the steady part of each step. When ctx ends it
@@ -143,7 +143,7 @@ func (r *run) request(words, outputTokens int) load.Request {
 // takes at most as long again.
 func (r *run) step(ctx context.Context, users int) (stats.Level, bool) {
 	from := time.Now().Add(r.Warmup)
-	step := report.Step{Concurrency: users, From: from, To: from.Add(r.Duration)}
+	step := stats.Step{Concurrency: users, Window: stats.Window{From: from, To: from.Add(r.Duration)}}
 	running, stop := context.WithDeadline(ctx, step.To.Add(r.Duration))
 	defer stop()
 	var ticking sync.WaitGroup
@@ -188,8 +188,8 @@ func (r *run) step(ctx context.Context, users int) (stats.Level, bool) {
 	return level, true
 }
 
-func (r *run) levelOf(step report.Step) stats.Level {
-	result, err := r.records.Report(report.Options{Steps: []report.Step{step}})
+func (r *run) levelOf(step stats.Step) stats.Level {
+	result, err := r.records.Report(report.Options{Steps: []stats.Step{step}})
 	if err != nil || len(result.Groups) == 0 || len(result.Groups[0].ByConcurrency) == 0 {
 		return stats.Level{Concurrency: step.Concurrency}
 	}
@@ -214,7 +214,7 @@ func (r *run) announce(l stats.Level, failure *error) {
 	fmt.Fprintln(r.Progress, line)
 }
 
-func (r *run) countDown(ctx context.Context, step report.Step) {
+func (r *run) countDown(ctx context.Context, step stats.Step) {
 	const eraseLine = "\r\x1b[K"
 	defer fmt.Fprint(r.Progress, eraseLine)
 	for tick := time.Tick(250 * time.Millisecond); ; {
