@@ -32,7 +32,9 @@ func (x *Exchange) conclude(cause error, at time.Time) {
 	}
 
 	w := &worksheet{Record: r, x: x, start: start, end: end, counts: x.stream.counts(x.request.Prompts)}
-	if r.Streamed && r.Outcome == OutcomeOK && (cause == nil || x.stream.done) && w.estimatesOutput() {
+	readToEnd := r.Outcome == OutcomeOK && (cause == nil || x.stream.done || x.reply.Whole())
+	m.contained(func() { w.useProfile(readToEnd) })
+	if r.Streamed && readToEnd && w.estimatesOutput() {
 		for _, o := range m.observers {
 			if o.Uncounted != nil {
 				m.contained(func() { o.Uncounted(r.Endpoint) })
@@ -65,11 +67,13 @@ func (x *Exchange) outcome(cause error) Outcome {
 	switch {
 	case errors.Is(cause, http.ErrServerClosed) && !whole:
 		return OutcomeShutdown
+	case x.stream.rejected && x.stream.pieces == 0:
+		return OutcomeClientError
 	case x.status >= 500, x.stream.failed, x.reply.FinishReason == "error":
 		return OutcomeUpstreamError
 	case x.status >= 400:
 		return OutcomeClientError
-	case x.reply.FinishReason == "abort":
+	case x.stream.aborted() && (cause == nil || x.stream.complete() || whole):
 		return OutcomeTruncated
 	case errors.Is(cause, context.Canceled), errors.Is(cause, http.ErrServerClosed):
 		if whole {
@@ -92,6 +96,8 @@ type worksheet struct {
 	x          *Exchange
 	start, end time.Duration
 	counts     counts
+	// learned is the output tokens that the model's profile gives, or 0.
+	learned float64
 }
 
 func (w *worksheet) fill(count tokenCounter) {
@@ -105,7 +111,7 @@ func (w *worksheet) fill(count tokenCounter) {
 	if w.counts.load > 0 {
 		w.LoadSeconds = seconds(w.counts.load)
 	}
-	if !x.dialect.Generates {
+	if !x.generates() {
 		w.NoRate = NoRateNoOutput
 		if x.unmeasured() {
 			w.NoRate = NoRateUnmeasured
@@ -113,7 +119,9 @@ func (w *worksheet) fill(count tokenCounter) {
 		return
 	}
 	w.fillTimes()
-	w.fillRates()
+	seen := w.readersView()
+	w.fillRates(seen)
+	w.teachProfile(seen)
 	w.fillCommon(count)
 	w.judge()
 }
@@ -137,12 +145,11 @@ func (w *worksheet) fillCounts(count tokenCounter) {
 		w.InputTokens, w.InputTokenSource = new(w.estimateInput(count)), TokensEstimated
 	}
 	switch {
-	case !w.x.dialect.Generates:
+	case !w.x.generates():
 	case n.output.Known:
 		w.OutputTokens, w.TokenSource = known(n.output), TokensFromServer
 	case w.estimatesOutput():
-		estimate, _ := w.countOutput(count)
-		w.OutputTokens, w.TokenSource = new(max(estimate, n.output.N)), TokensEstimated
+		w.OutputTokens, w.TokenSource = new(w.estimateOutput(count)), TokensEstimated
 	default:
 		w.keepReportedTokens()
 	}

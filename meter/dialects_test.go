@@ -106,7 +106,7 @@ func TestVLLM(t *testing.T) {
 		},
 		"text held back for a stop string": {
 			script{reads: slices.Concat(repeat(2, .96, .98, text("")), closing(repeat(201, 1, 5, word), finish, usage(9, 203)))},
-			"ttft_s=1 output_tps=50.5 output_tokens=203",
+			"ttft_s=1 output_tps=50 output_tokens=203",
 		},
 		"reasoning left out": {script{reads: closing(repeat(20, 9, 10, word), finish, usage(9, 400))}, "no_rate=hidden_tokens"},
 		"an echoed prompt": {
@@ -130,7 +130,7 @@ func TestVLLM(t *testing.T) {
 			wholeReply(1, `{"choices":[{"message":{"content":"a","reasoning":"b"},"finish_reason":"stop"}],`+counts(9, 21)+","+metrics+`}`),
 			"output_tps=50 rate_source=engine",
 		},
-		"an error as the first event": {script{reads: []read{{at: 1, data: data(`{"error": {"code": 400}}`) + done}}}, "outcome=upstream_error no_rate=no_output"},
+		"an error as the first event": {script{reads: []read{{at: 1, data: data(`{"error": {"code": 500}}`) + done}}}, "outcome=upstream_error no_rate=no_output"},
 		"an unwrapped error":          {script{reads: []read{{at: 1, data: data(`{"object":"error","message":"x"}`) + done}}}, "outcome=upstream_error"},
 		"keep-alive comments":         {script{reads: slices.Concat(repeat(3, 1, 3, ": keep-alive\n\n"), steady(11, 4, 5))}, "ttft_s=4 output_tps=10"},
 		"a repetition stop":           {script{reads: closing(repeat(11, 1, 2, word), chunk(choice(0, "", `"repetition"`)))}, "outcome=ok finish_reason=repetition"},

@@ -3,6 +3,7 @@ package meter
 import (
 	"errors"
 	"math"
+	"slices"
 	"sync"
 
 	"github.com/tpsproxy/tpsproxy/meter/internal/wire"
@@ -35,9 +36,11 @@ func (w *worksheet) estimatesOutput() bool {
 }
 
 // estimatesInput holds only once output has shown that the engine took the prompt.
-func (w *worksheet) estimatesInput() bool {
+func (w *worksheet) estimatesInput() bool { return !w.counts.input.Known && w.hasPromptText() }
+
+func (w *worksheet) hasPromptText() bool {
 	r := &w.x.request
-	return !w.counts.input.Known && w.x.stream.pieces > 0 && r.Complete() && !r.NotAllText && !r.Sample.Empty()
+	return w.x.stream.pieces > 0 && r.Complete() && !r.NotAllText && !r.Sample.Empty()
 }
 
 func (w *worksheet) countsCommon() bool {
@@ -45,13 +48,73 @@ func (w *worksheet) countsCommon() bool {
 }
 
 func (w *worksheet) needsTokenizer() bool {
-	return w.estimatesOutput() || w.estimatesInput() || w.countsCommon()
+	tokenizesOutput := w.estimatesOutput() && w.learned == 0 && w.x.stream.shape.manyWordEvents() > 0
+	return tokenizesOutput || w.estimatesInput() || w.countsCommon()
+}
+
+// useProfile fills in what the model's earlier replies say of this one.
+func (w *worksheet) useProfile(readToEnd bool) {
+	p, s := w.x.profile, &w.x.stream
+	if p == nil {
+		return
+	}
+	// A reply that ends early may not have come to its cache count.
+	if readToEnd && w.counts.input.Known {
+		w.counts.cached = p.cached(w.Endpoint, w.counts.cached)
+	}
+	s.shape.features[heldStepCount] = s.heldSteps()
+	if w.estimatesOutput() {
+		if tokens, trusted := p.estimateOutput(&s.shape); trusted {
+			w.learned = tokens
+		}
+	}
+}
+
+// teachProfile passes on the server's counts, where the reply shows what they
+// are counts of.
+func (w *worksheet) teachProfile(seen view) {
+	x, s := w.x, &w.x.stream
+	if w.Outcome != OutcomeOK || x.unmeasured() || s.pieces == 0 {
+		return
+	}
+	if w.counts.input.Known && w.hasPromptText() {
+		x.profile.learnInput(&x.request, float64(w.counts.input.N))
+	}
+	// An echoed prompt hides the text that came with it.
+	if w.counts.output.Known && s.shape.events() > 0 && !s.echo && !seen.hidesTokens(s) {
+		x.profile.learnOutput(&s.shape, seen.tokens-seen.heldUnexplained)
+	}
 }
 
 func (w *worksheet) estimateInput(count tokenCounter) int {
-	text, scale := w.x.request.Sample.Text()
-	n, _ := count(text)
-	return int(math.Round(n * scale))
+	tokens, trusted := w.x.profile.estimateInput(&w.x.request)
+	if !trusted {
+		text, scale := w.x.request.Sample.Text()
+		n, _ := count(text)
+		tokens += n * scale
+	}
+	return max(int(math.Round(tokens)), 1)
+}
+
+// estimateOutput uses the best evidence that there is: a running count, then
+// the model's profile, then the events, and last the tokenizer.
+func (w *worksheet) estimateOutput(count tokenCounter) int {
+	s, h := &w.x.stream, &w.x.stream.shape
+	tokens := float64(h.plain+h.oneWordEvents()) + h.features[heldStepCount]
+	switch {
+	case w.Streamed && slices.ContainsFunc(s.choices, func(c choice) bool { return c.usage.Output.N > 0 }):
+		tokens = float64(s.liveTokens())
+	case w.learned > 0:
+		tokens = w.learned
+	case h.manyWordEvents() == 0:
+	case h.wordByWord():
+		all, _ := w.countOutput(count)
+		tokens += float64(all) * h.manyWordTextBytes() / float64(s.bytes)
+	default:
+		all, _ := w.countOutput(count)
+		tokens = max(float64(all), tokens+float64(h.manyWordEvents()))
+	}
+	return max(int(math.Round(tokens)), w.counts.output.N)
 }
 
 // countOutput scales the count of the output's sample to the whole, by bytes.

@@ -14,12 +14,15 @@ import (
 // reported to the observers and costs only this measurement.
 type Exchange struct {
 	meter   *Meter
-	dialect *wire.Dialect // nil on other paths
+	route   *wire.Dialect // nil on other paths
 	caller  caller
 	arrived time.Time
-	seat    seat
 
 	mu sync.Mutex // guards the rest
+	// dialect is the route's, or the one that the route chose for the request.
+	// Without one, the request is counted and not measured.
+	dialect *wire.Dialect
+	seat    seat
 	// uploading is the time spent waiting for the client's body.
 	uploading time.Duration
 	request   wire.Request
@@ -31,7 +34,8 @@ type Exchange struct {
 	ended     bool
 
 	model    string
-	named    bool // by the reply itself
+	named    bool     // by the reply itself
+	profile  *profile // the model's, from the first event on
 	flows    []Flow
 	reported int // tokens given to flows
 }
@@ -47,10 +51,18 @@ func (x *Exchange) RequestBody(p []byte, waited time.Duration) {
 	if x.status == 0 {
 		x.uploading += waited
 	}
-	if x.dialect == nil || x.request.Complete() {
+	if x.route == nil || x.request.Complete() {
 		return
 	}
-	if x.request.Write(p); x.request.Complete() && !x.named {
+	if x.request.Write(p); !x.request.Complete() || x.named {
+		return
+	}
+	if x.route.Choose != nil && x.status == 0 {
+		if d := x.route.Choose(&x.request); d != nil {
+			x.meter.enter(x, d, x.arrived.Add(x.uploading))
+		}
+	}
+	if x.dialect != nil {
 		x.setModel(x.meter.models.lookup(x.request.Model))
 	}
 }
@@ -66,7 +78,7 @@ func (x *Exchange) ReplyHeader(status int, header http.Header, at time.Time) {
 	x.uploading = min(x.uploading, at.Sub(x.arrived))
 	if x.dialect != nil && status/100 == 2 {
 		x.reading = true
-		x.stream.echo = x.request.Echo
+		x.stream.echo, x.stream.shape.stopBytes = x.request.Echo, x.request.StopBytes
 		x.reply.Open(x.dialect, header.Get("Content-Type"), header.Get("Content-Encoding"), x.onEvent)
 	}
 }
@@ -80,7 +92,7 @@ func (x *Exchange) ReplyBody(p []byte, at time.Time) {
 	}
 	x.stream.beginRead(at.Sub(x.arrived))
 	x.reply.Write(p)
-	x.reportTokens(x.stream.tokens, at)
+	x.reportTokens(x.stream.liveTokens(), at)
 }
 
 // Delivered says that the write of the last piece to the client is over. A
@@ -123,11 +135,15 @@ func (x *Exchange) onEvent(e *wire.Event) {
 			x.meter.models.learn(x.request.Model, x.reply.Model)
 		}
 		x.setModel(x.reply.Model)
+		x.profile = nil
 	}
 	if x.model == "" {
 		x.setModel(UnknownModel)
 	}
-	x.stream.add(e, x.flows)
+	if x.profile == nil {
+		x.profile = x.meter.profiles.of(x.model)
+	}
+	x.stream.add(e, x.profile.weights(), x.flows)
 }
 
 func (x *Exchange) setModel(model string) {
@@ -159,6 +175,8 @@ func (x *Exchange) endpoint() string {
 	}
 	return cmp.Or(x.reply.Endpoint, x.dialect.Endpoint)
 }
+
+func (x *Exchange) generates() bool { return x.dialect.Generates && x.endpoint() != EndpointEmbeddings }
 
 func (x *Exchange) askedForStream() bool { return x.request.Complete() && x.request.Stream }
 

@@ -26,8 +26,10 @@ type Snapshot struct {
 	Start           time.Time
 	// FirstOutput is zero until there has been output.
 	FirstOutput time.Time
-	// OutputTokens is the running count, or else one for each output event.
+	// OutputTokens is the server's running count, unless Estimated. RecentTPS is
+	// made from it.
 	OutputTokens int
+	Estimated    bool
 	// RecentTPS is one choice's speed over the last 5 s, or since its first
 	// token. It is nil in the first half second, and while the client lags.
 	RecentTPS *float64
@@ -67,7 +69,7 @@ func (x *Exchange) snapshot(at time.Time) (Snapshot, bool) {
 	s, now := &x.stream, at.Sub(x.arrived)
 	shot := Snapshot{
 		Model: cmp.Or(x.model, UnknownModel), Endpoint: x.endpoint(), State: StateStreaming,
-		Start: x.arrived.Add(x.uploading), OutputTokens: s.tokens,
+		Start: x.arrived.Add(x.uploading), OutputTokens: s.liveTokens(), Estimated: !s.counted(),
 	}
 	if s.pieces > 0 {
 		shot.FirstOutput = x.arrived.Add(s.first)
@@ -97,23 +99,13 @@ const (
 	historySteps = int(recentWindow/historyStep) + 1
 )
 
-// progress is the tokens so far for the sake of a live speed. Without a running
-// count an event may hold many, so the text sets a floor: six bytes to a token
-// is more than any language averages.
-func (s *stream) progress() int {
-	if s.tokens > s.pieces {
-		return s.tokens
-	}
-	return max(s.tokens, s.bytes/6)
-}
-
 func (s *stream) recentRate(now time.Duration) *float64 {
 	age := now - s.first
 	if age < historyStep {
 		return nil
 	}
 	step := int(max(age-recentWindow, 0) / historyStep)
-	tokens := max(s.progress()-s.recent.before(step, s.progress()), 0)
+	tokens := max(s.liveTokens()-s.recent.before(step, s.liveTokens()), 0)
 	span := age - time.Duration(step)*historyStep
 	return figure(float64(tokens) / float64(max(s.seen-s.finished, 1)) / span.Seconds())
 }

@@ -88,6 +88,7 @@ type Meter struct {
 	cfg       Config
 	observers []Observer
 	models    modelNames
+	profiles  profiles
 	estimates estimator
 
 	mu       sync.Mutex // guards the rest; never taken for an event
@@ -122,26 +123,37 @@ func (m *Meter) Observe(o Observer) { m.observers = append(m.observers, o) }
 func (m *Meter) Begin(r *http.Request, at time.Time) *Exchange {
 	x := &Exchange{meter: m, arrived: at, caller: readCaller(r.Header, m.cfg.LabelHeaders)}
 	if r.Method == http.MethodPost {
-		x.dialect = wire.Route(r.URL.Path)
+		x.route = wire.Route(r.URL.Path)
 	}
-	if x.dialect == nil {
+	if x.route == nil {
 		return x
 	}
-	if x.dialect.Generates {
-		x.request.Sample.Blocks, x.reply.Sample.Blocks = promptSampleBlocks, outputSampleBlocks
+	if x.route.Generates || x.route.Choose != nil {
+		x.request.Sample.Blocks = promptSampleBlocks
+	}
+	x.request.Open(x.route)
+	if x.route.Choose == nil {
+		m.enter(x, x.route, at)
+	}
+	return x
+}
+
+// enter puts x in flight, once its dialect is known.
+func (m *Meter) enter(x *Exchange, d *wire.Dialect, at time.Time) {
+	x.dialect = d
+	if d.Generates {
+		x.reply.Sample.Blocks = outputSampleBlocks
 		if m.cfg.CommonTokenizer {
 			x.reply.Sample.Blocks = commonSampleBlocks
 		}
 	}
-	x.request.Open(x.dialect)
 
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.inFlight[x] = struct{}{}
-	if x.dialect.Generates {
+	if d.Generates {
 		x.seat = m.load.enter(at)
 	}
-	return x
 }
 
 // Wait returns once every ended request has been given to the observers. Those

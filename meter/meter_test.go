@@ -140,7 +140,7 @@ func TestTheTokenizerIsOffTheRequestsPath(t *testing.T) {
 	}})
 	b.play(script{reads: steady(9, 1, 2)}) // a count from the server needs none
 	x := b.begin(script{})
-	feed(x, closing(repeat(9, 1, 2, word), finish)...)
+	feed(x, closing(repeat(9, 1, 2, text(" three more words")), finish)...)
 	x.End(nil, at(2))
 	close(release)
 	expect(t, b.last(), "output_tokens=30")

@@ -34,23 +34,23 @@ func (n *modelNames) learn(asked, served string) {
 		n.regular[asked] = served
 	case isNewcomer:
 		delete(n.newcomer, asked)
-		n.regular = remember(n.regular, asked, served)
+		n.regular = remember(n.regular, maxRememberedNames, asked, served)
 	default:
-		n.newcomer = remember(n.newcomer, asked, served)
+		n.newcomer = remember(n.newcomer, maxRememberedNames, asked, served)
 	}
 }
 
 // remember adds a name, in the place of an arbitrary one if there is no room.
-func remember(names map[string]string, asked, served string) map[string]string {
+func remember[V any](names map[string]V, limit int, name string, v V) map[string]V {
 	if names == nil {
-		names = map[string]string{}
+		names = map[string]V{}
 	}
-	if len(names) >= maxRememberedNames {
-		for name := range names {
-			delete(names, name)
+	if len(names) >= limit {
+		for other := range names {
+			delete(names, other)
 			break
 		}
 	}
-	names[asked] = served
+	names[name] = v
 	return names
 }

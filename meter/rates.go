@@ -35,7 +35,7 @@ func (w *worksheet) fillTimes() {
 	}
 }
 
-func (w *worksheet) fillRates() {
+func (w *worksheet) fillRates(seen view) {
 	n, duration := float64(valueOf(w.OutputTokens)), (w.end - w.start).Seconds()
 	if w.OutputTokens != nil {
 		w.EndToEndTPS = figure(n / duration)
@@ -47,18 +47,17 @@ func (w *worksheet) fillRates() {
 		w.EngineOutputTPS = figure(float64(w.counts.decodeSteps) / w.counts.decode.Seconds())
 	}
 
-	seen := w.readersView()
 	switch w.NoRate = cmp.Or(w.unobservable(), seen.objection(&w.x.stream)); {
 	case w.NoRate == "":
 		w.OutputTPS, w.RateSource = figure(seen.rate()), RateObserved
-		w.DecodeTPS = figure(seen.tokens / seen.readers / (w.end - w.x.stream.first).Seconds())
+		w.DecodeTPS = figure((seen.tokens - seen.held) / seen.readers / (w.end - w.x.stream.first).Seconds())
 	case w.EngineOutputTPS != nil:
 		w.OutputTPS, w.RateSource = w.EngineOutputTPS, RateEngine
 	}
 	if w.OutputTPS != nil {
 		w.TPOTSeconds = figure(1 / *w.OutputTPS)
 	}
-	w.fillPromptRate()
+	w.fillPromptRate(seen)
 }
 
 // unobservable returns the reason why there was no stream to time, if so.
@@ -85,6 +84,11 @@ type view struct {
 	// that had come when the clock started.
 	tokens, ahead float64
 	span, blocked time.Duration
+	// held and steps are those of the choices' heads, and lead the longest of
+	// theirs. heldUnexplained is the part of held that had no visible cause.
+	held, heldUnexplained, steps float64
+	lead                         time.Duration
+	unknownHead                  bool
 }
 
 func (v view) rate() float64 { return max(v.tokens-v.ahead, 0) / v.span.Seconds() }
@@ -92,6 +96,11 @@ func (v view) rate() float64 { return max(v.tokens-v.ahead, 0) / v.span.Seconds(
 func (w *worksheet) readersView() view {
 	s, hidden := &w.x.stream, w.hiddenReasoning()
 	v := view{tokens: float64(valueOf(w.OutputTokens) - hidden)}
+	if !w.counts.output.Known && w.learned == 0 {
+		for i := range s.choices {
+			v.tokens += float64(s.choices[i].endStep) // it is timed, but not in the estimate
+		}
+	}
 	for i := range s.choices {
 		c := &s.choices[i]
 		if c.pieces == 0 {
@@ -101,22 +110,33 @@ func (w *worksheet) readersView() view {
 		if !c.finished && w.end-last.at > hangAfter {
 			last = mark{w.end, s.blocked}
 		}
+		span := last.at - c.first.at
+		h := w.headOf(c, v.tokens, hidden, span)
 		v.readers++
-		v.span += last.at - c.first.at
+		v.span += h.lead + span
 		v.blocked += last.blocked - c.first.blocked
-
-		switch {
-		case c.firstCount > hidden:
-			v.ahead += float64(c.firstCount - hidden)
-		case c.firstCount > 0:
-			v.ahead += float64(c.firstCount)
-		case v.tokens <= 1.25*float64(s.pieces)+2 || s.bytes == 0:
-			v.ahead += float64(c.firstPieces)
-		default:
-			v.ahead += max(v.tokens*float64(c.firstBytes)/float64(s.bytes), 1)
+		v.ahead, v.held, v.steps = v.ahead+h.tokens, v.held+h.held, v.steps+h.steps
+		v.lead, v.unknownHead = max(v.lead, h.lead), v.unknownHead || h.unknown
+		if w.holdLimit(c) == 0 {
+			v.heldUnexplained += h.held
 		}
 	}
 	return v
+}
+
+// headOf takes the tokens of all choices, less the hidden ones.
+func (w *worksheet) headOf(c *choice, tokens float64, hidden int, span time.Duration) head {
+	s := &w.x.stream
+	shown := float64(c.firstPieces)
+	switch {
+	case c.firstCount > hidden:
+		return head{tokens: float64(c.firstCount - hidden)}
+	case c.firstCount > 0:
+		return head{tokens: float64(c.firstCount)}
+	case tokens > 1.25*float64(s.pieces)+2 && s.bytes > 0:
+		shown = max(tokens*float64(c.firstBytes)/float64(s.bytes), 1)
+	}
+	return w.findHead(c, tokens*float64(c.pieces)/float64(s.pieces), shown, span)
 }
 
 // objection returns the reason why the view's rate would be wrong, if so.
@@ -125,9 +145,9 @@ func (v view) objection(s *stream) NoRate {
 	switch {
 	case v.tokens < minTokens*v.readers && span < hangAfter:
 		return NoRateTooShort
-	case s.allFinished() && float64(s.pieces) < minBurstEvents*v.readers, span < minSpan, v.rate() > maxCredibleTPS:
+	case s.allFinished() && float64(s.pieces)+v.steps < minBurstEvents*v.readers, span < minSpan, v.rate() > maxCredibleTPS:
 		return NoRateBurst
-	case v.tokens > mostTokensShown(s.pieces, s.bytes):
+	case v.hidesTokens(s), v.unknownHead:
 		return NoRateHiddenTokens
 	case v.blocked.Seconds() > maxBlockedPart*v.span.Seconds():
 		return NoRateSlowClient
@@ -135,16 +155,23 @@ func (v view) objection(s *stream) NoRate {
 	return ""
 }
 
-// mostTokensShown is a generous bound on the tokens in so much output.
-func mostTokensShown(pieces, bytes int) float64 {
-	return 2*max(float64(pieces), float64(bytes)/3) + 16
+func (v view) hidesTokens(s *stream) bool {
+	return v.tokens-v.held > s.mostTokensShown(s.pieces, s.bytes)+float64(s.shape.plain)
+}
+
+// mostTokensShown is a generous bound on the tokens in so much of the output. In
+// any vocabulary, letters average under two tokens to three bytes, and the rest
+// at most one to a byte.
+func (s *stream) mostTokensShown(pieces, bytes int) float64 {
+	perByte := (2 + s.shape.denseBytes()/float64(max(s.bytes, 1))) / 3
+	return max(2*float64(pieces), perByte*float64(bytes)) + 16
 }
 
 // hiddenReasoning returns the reasoning tokens that were counted and never
 // streamed. Hosted models stream none, or only a summary.
 func (w *worksheet) hiddenReasoning() int {
 	s, reasoning := &w.x.stream, w.counts.reasoning.N
-	if s.reasoningPieces > 0 && float64(reasoning) <= mostTokensShown(s.reasoningPieces, s.reasoningBytes) {
+	if s.reasoningPieces > 0 && float64(reasoning) <= s.mostTokensShown(s.reasoningPieces, s.reasoningBytes) {
 		return 0
 	}
 	shown := max(s.reasoningPieces, s.reasoningBytes/bytesPerToken)
@@ -152,15 +179,15 @@ func (w *worksheet) hiddenReasoning() int {
 	return max(min(reasoning-shown, valueOf(w.OutputTokens)-s.pieces), 0)
 }
 
-func (w *worksheet) fillPromptRate() {
+func (w *worksheet) fillPromptRate(seen view) {
 	n := w.counts
 	prefill, source := n.prefill.Seconds(), PromptRateEngine
 	if prefill == 0 {
 		// Tokens made before the first that was shown would pass for prefill.
-		if w.TTFTSeconds == nil || w.NoRate == NoRateHiddenTokens || w.hiddenReasoning() > 0 {
+		if w.TTFTSeconds == nil || w.NoRate == NoRateHiddenTokens || w.hiddenReasoning() > 0 || seen.held >= 1 && seen.lead == 0 {
 			return
 		}
-		prefill, source = *w.TTFTSeconds, PromptRateTTFT
+		prefill, source = *w.TTFTSeconds-seen.lead.Seconds(), PromptRateTTFT
 	}
 	if !n.cached.Known {
 		source = PromptRateApparent

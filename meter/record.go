@@ -99,7 +99,7 @@ type Outcome string
 // The outcomes.
 const (
 	OutcomeOK            Outcome = "ok"
-	OutcomeClientError   Outcome = "client_error"   // a 4xx
+	OutcomeClientError   Outcome = "client_error"   // a 4xx, even inside a 200
 	OutcomeUpstreamError Outcome = "upstream_error" // a 5xx, no reply, or an error inside a 200
 	OutcomeTruncated     Outcome = "truncated"      // the upstream broke off
 	OutcomeClientAbort   Outcome = "client_abort"

@@ -1,6 +1,8 @@
 package meter
 
 import (
+	"math"
+	"slices"
 	"time"
 
 	"github.com/tpsproxy/tpsproxy/meter/internal/wire"
@@ -32,40 +34,20 @@ type stream struct {
 	// events had output; pieces counts such an event once for each choice in it.
 	events, pieces, bytes           int
 	reasoningPieces, reasoningBytes int
-	// tokens is the best count so far.
-	tokens int
+	// tokens is the least that there have been: the running count, and one for
+	// each piece since. surplus is how many more those pieces are thought to hold.
+	tokens  int
+	surplus float64
+	shape   shape
 
 	first, latest, firstAnswer time.Duration
 	answered                   bool
 	maxGap                     time.Duration
 	recent                     history
 
-	usage        replyUsage
-	done, failed bool
+	usage                  replyUsage
+	done, failed, rejected bool
 }
-
-// A choice is the timeline of one generated text.
-type choice struct {
-	seen, finished bool
-	pieces, bytes  int
-
-	// first is the first output, latest the last, and last the last token.
-	first, latest, last mark
-	maxGap              time.Duration
-
-	// What came in the read at first. Its count is 0 without a running count.
-	firstRead, firstPieces, firstBytes, firstCount int
-
-	// usage is what the server has said of this choice alone, and uncounted is
-	// the pieces that have come since.
-	usage     wire.Usage
-	uncounted int
-}
-
-// A mark is a moment, with the time that had been lost to the client by then.
-type mark struct{ at, blocked time.Duration }
-
-func (c *choice) tokens() int { return c.usage.Output.N + c.uncounted }
 
 func (s *stream) beginRead(at time.Duration) {
 	s.read++
@@ -88,13 +70,33 @@ func (s *stream) complete() bool { return s.done || s.allFinished() }
 // allFinished is stricter than complete: a terminator also follows a failure.
 func (s *stream) allFinished() bool { return s.seen > 0 && s.finished == s.seen }
 
-func (s *stream) add(e *wire.Event, flows []Flow) {
+// aborted reports whether the server gave up on any choice.
+func (s *stream) aborted() bool {
+	return slices.ContainsFunc(s.choices, func(c choice) bool { return c.aborted })
+}
+
+// liveTokens is the best count so far.
+func (s *stream) liveTokens() int { return s.tokens + int(math.Round(max(s.surplus, 0))) }
+
+// counted reports whether the server's running counts cover all output so far.
+func (s *stream) counted() bool {
+	return !slices.ContainsFunc(s.choices, func(c choice) bool { return c.uncounted > 0 })
+}
+
+// add takes an event. The weights estimate its tokens if it has no count.
+func (s *stream) add(e *wire.Event, weights *outputWeights, flows []Flow) {
 	before := s.pieces
 	for i := range e.Choices {
 		news := &e.Choices[i]
 		c := s.choice(news.Index)
 		if news.HasOutput() {
 			s.addOutput(c, news, flows)
+			s.addTokens(c, news, weights)
+		} else if !news.Finished {
+			c.addSilent(news, s.now)
+		}
+		if !c.finished && (news.Finished || news.Aborted) {
+			c.aborted = news.Aborted
 		}
 		if news.Finished && !c.finished {
 			s.finish(c)
@@ -106,7 +108,9 @@ func (s *stream) add(e *wire.Event, flows []Flow) {
 	if e.Usage != (wire.Usage{}) {
 		s.addUsage(e)
 	}
-	s.done, s.failed = s.done || e.Done, s.failed || e.Failed
+	if s.done = s.done || e.Done; e.Failed {
+		s.failed, s.rejected = true, e.Rejected
+	}
 }
 
 func (s *stream) choice(index int) *choice {
@@ -132,15 +136,16 @@ func (s *stream) addOutput(c *choice, news *wire.Choice, flows []Flow) {
 	if !s.answered && (news.Answer > 0 || news.Reasoning == 0) {
 		s.answered, s.firstAnswer = true, now.at
 	}
+	s.recent.note(now.at-s.first, s.liveTokens())
+	s.addEmpty(c)
 	if c.pieces == 0 {
-		c.first, c.firstRead = now, s.read
+		c.first, c.firstRead, c.toolFirst = now, s.read, news.ToolCalls > 0
 		if s.echo {
 			bytes = 0 // it is the prompt
 		}
 	} else {
 		s.addGap(c, now, flows)
 	}
-	s.recent.note(now.at-s.first, s.progress())
 
 	c.latest, c.last, s.latest = now, now, now.at
 	c.pieces, s.pieces = c.pieces+1, s.pieces+1
@@ -152,14 +157,41 @@ func (s *stream) addOutput(c *choice, news *wire.Choice, flows []Flow) {
 	if c.firstRead == s.read {
 		c.firstPieces, c.firstBytes = c.pieces, c.bytes
 	}
+}
+
+// addTokens counts or estimates the output that addOutput has just taken.
+func (s *stream) addTokens(c *choice, news *wire.Choice, weights *outputWeights) {
+	listed := max(news.TokenIDs, news.Logprobs)
+	if s.echo && c.pieces == 1 {
+		listed = 1 // after the prompt
+	}
+	tokens := float64(listed)
+	if s.shape.plain += listed; listed == 0 {
+		tokens = s.shape.add(news, weights)
+	}
 
 	if news.TokenIDs > 0 && c.uncounted == 0 {
 		s.countChoice(c, c.usage.Output.N+news.TokenIDs)
 	} else {
 		c.uncounted++
 		s.tokens++
+		s.addSurplus(c, tokens-1)
 	}
 	s.usage.uncounted++
+}
+
+// addEmpty counts the tokens that have come without text since the latest output.
+func (s *stream) addEmpty(c *choice) {
+	n := c.takeEmpty(s.shape.stopBytes)
+	s.shape.plain += n
+	if !c.usage.Output.Known { // else the running count has them
+		s.addSurplus(c, float64(n))
+	}
+}
+
+func (s *stream) addSurplus(c *choice, tokens float64) {
+	c.surplus += tokens
+	s.surplus += tokens
 }
 
 func (s *stream) addGap(c *choice, now mark, flows []Flow) {
@@ -180,14 +212,24 @@ func (s *stream) addGap(c *choice, now mark, flows []Flow) {
 func (s *stream) finish(c *choice) {
 	c.finished = true
 	s.finished++
-	if c.pieces > 0 && (s.seen == 1 || s.now-c.latest.at <= 2*c.maxGap) {
-		c.last = s.mark()
+	if c.pieces == 0 {
+		return
 	}
+	silence, steps := s.now-c.latest.at, c.steps()
+	if s.addEmpty(c); s.seen > 1 && silence > 2*c.maxGap {
+		return
+	}
+	// A finish that comes at once, as at a length limit, took no step of its own.
+	if steps > 1 && steps == c.steps() && silence > (c.latest.at-c.first.at)/time.Duration(2*(steps-1)) {
+		c.endStep = 1
+	}
+	c.last = s.mark()
 }
 
 // countChoice takes the server's count of one choice so far.
 func (s *stream) countChoice(c *choice, n int) {
 	s.tokens += n - c.tokens()
+	s.addSurplus(c, -c.surplus)
 	c.usage.Output, c.uncounted = wire.Count{N: n, Known: true}, 0
 	if c.pieces > 0 && c.firstRead == s.read {
 		c.firstCount = n

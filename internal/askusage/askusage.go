@@ -10,6 +10,7 @@ import (
 	"bytes"
 	"io"
 	"net/http"
+	"path"
 	"strings"
 	"sync/atomic"
 
@@ -103,8 +104,9 @@ func (a *Asker) stop() {
 }
 
 func editable(r *http.Request) bool {
+	route := path.Base(r.URL.Path)
 	return r.Method == http.MethodPost && r.Body != nil && r.ContentLength <= maxBody &&
-		strings.HasSuffix(strings.TrimRight(r.URL.Path, "/"), "/completions") && !isEncoded(r.Header)
+		(route == "completions" || route == "invocations") && !isEncoded(r.Header)
 }
 
 func isEncoded(h http.Header) bool {

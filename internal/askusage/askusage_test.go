@@ -10,8 +10,8 @@ import (
 var edits = map[string]string{
 	`{"stream":true, "n":1.0 } `:                                       `{"stream":true, "n":1.0 ,"stream_options":{"include_usage":true}} `,
 	`{"stream_options":null,"stream":true}`:                            `{"stream_options":{"include_usage":true},"stream":true}`,
-	`{"stream":true,"stream_options":{ }}`:                             `{"stream":true,"stream_options":{"include_usage":true }}`,
-	`{"stream":true,"stream_options":{"x":1}}`:                         `{"stream":true,"stream_options":{"include_usage":true,"x":1}}`,
+	`{"stream":true,"stream_options":{ }}`:                             "",
+	`{"stream":true,"stream_options":{"x":1}}`:                         "",
 	`{"stream":true,"stream_options":{"include_usage": false}}`:        `{"stream":true,"stream_options":{"include_usage": true}}`,
 	`{"stream":true,"stream_options":{"include_usage":true}}`:          "",
 	`{"stream":true,"stream_options":{"continuous_usage_stats":true}}`: "",

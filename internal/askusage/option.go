@@ -52,14 +52,10 @@ func addOption(body []byte) ([]byte, bool) {
 		return splice(end-1, end-1, `,"stream_options":{"include_usage":true}`)
 	case o.object.IsWord("null"):
 		return replace(o.object, `{"include_usage":true}`)
-	case o.object.Kind != jsonscan.Object:
-		return nil, false
 	case o.includeUsage == nil:
-		at, text := int(o.object.End), `"include_usage":true`
-		if next := slices.IndexFunc(body[at:], func(c byte) bool { return c > ' ' }); body[at+next] != '}' {
-			text += ","
-		}
-		return splice(at, at, text)
+		// Once there are options at all, vLLM 0.10 sends usage unless told not to,
+		// and later versions do not. So there is no telling whether to hide it.
+		return nil, false
 	case o.includeUsage.IsWord("false"), o.includeUsage.IsWord("null"):
 		return replace(o.includeUsage, "true")
 	}

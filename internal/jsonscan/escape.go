@@ -32,10 +32,7 @@ func escaped(raw []byte) (r rune, size int) {
 		return 0, 0
 	}
 	if raw[1] != 'u' {
-		if i := bytes.IndexByte([]byte("bfnrt"), raw[1]); i >= 0 {
-			return rune("\b\f\n\r\t"[i]), 2
-		}
-		return rune(raw[1]), 2
+		return rune(unescapeLetter(raw[1])), 2
 	}
 	if len(raw) < 6 {
 		return 0, 0
@@ -47,6 +44,14 @@ func escaped(raw []byte) (r rune, size int) {
 		}
 	}
 	return r, 6
+}
+
+// unescapeLetter returns what a backslash and c stand for.
+func unescapeLetter(c byte) byte {
+	if i := bytes.IndexByte([]byte("bfnrt"), c); i >= 0 {
+		return "\b\f\n\r\t"[i]
+	}
+	return c
 }
 
 func hex4(p []byte) (r rune) {
@@ -69,25 +74,44 @@ type Length struct {
 // Add returns how many bytes of text the next piece completes.
 func (l *Length) Add(raw []byte) (n int) {
 	for _, c := range raw {
-		switch {
-		case l.digits > 0:
-			l.code = l.code<<4 | hexDigit(c)
-			if l.digits--; l.digits > 0 {
-				continue
-			}
-			if utf16.IsSurrogate(l.code) {
-				n += 2 // half of a four-byte character
-			} else {
-				n += utf8.RuneLen(l.code)
-			}
-		case l.backslash && c == 'u':
-			*l = Length{digits: 4}
-		case c == '\\' && !l.backslash:
-			l.backslash = true
-		default:
-			l.backslash = false
-			n++
-		}
+		_, size := l.Next(c)
+		n += size
 	}
 	return n
+}
+
+// Next takes one escaped byte. It returns how many bytes of UTF-8 that completes,
+// and the first of them.
+func (l *Length) Next(c byte) (first byte, size int) {
+	if c != '\\' && !l.backslash && l.digits == 0 {
+		return c, 1
+	}
+	return l.nextInEscape(c)
+}
+
+func (l *Length) nextInEscape(c byte) (first byte, size int) {
+	switch {
+	case l.digits > 0:
+		l.code = l.code<<4 | hexDigit(c)
+		if l.digits--; l.digits > 0 {
+			return 0, 0
+		}
+		if utf16.IsSurrogate(l.code) { // half of a four-byte character
+			if l.code < 0xdc00 {
+				return 0xf0, 2
+			}
+			return 0x80, 2
+		}
+		var encoded [utf8.UTFMax]byte
+		size = utf8.EncodeRune(encoded[:], l.code)
+		return encoded[0], size
+	case !l.backslash:
+		l.backslash = true
+		return 0, 0
+	case c == 'u':
+		*l = Length{digits: 4}
+		return 0, 0
+	}
+	l.backslash = false
+	return unescapeLetter(c), 1
 }

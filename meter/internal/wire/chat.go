@@ -1,20 +1,27 @@
 package wire
 
+import "github.com/tpsproxy/tpsproxy/internal/jsonscan"
+
 // chat is OpenAI's chat completions. A stream has a delta where a whole reply
 // has a message.
-var chat = &Dialect{Endpoint: "chat", Generates: true, schema: compile(settleOpenAI,
-	identity, openAI, timings,
+var chat = &Dialect{Endpoint: "chat", Generates: true, schema: compile(settleOpenAI, chatFields...)}
+
+var chatFields = []fields{
+	identity, openAI, timings, vllmMetrics,
 	under("choices[].delta", chatMessage),
 	under("choices[].message", chatMessage),
-)}
+	{"choices[].logprobs.content[]": logprob},
+}
 
 var chatMessage = fields{
-	"content":                         answer,
+	"role": {Value: func(d *document, v value) { d.choice.Opens = v.Kind == jsonscan.String }},
+
+	"content":                         answerOrEmpty,
 	"content[].text":                  answer,
 	"refusal":                         answer,
-	"tool_calls[].function.name":      answer,
+	"tool_calls[].function.name":      toolName,
 	"tool_calls[].function.arguments": answerOrJSON,
-	"function_call.name":              answer,
+	"function_call.name":              toolName,
 	"function_call.arguments":         answer,
 	"reasoning":                       reasoningSynonym(1),
 	"reasoning_content":               reasoningSynonym(2),

@@ -2,10 +2,10 @@ package wire
 
 // completions is OpenAI's text completions.
 var completions = &Dialect{Endpoint: "completions", Generates: true, schema: compile(settleOpenAI,
-	identity, openAI, timings, completionText,
+	identity, openAI, timings, vllmMetrics, completionText,
 )}
 
-var completionText = fields{"choices[].text": answer}
+var completionText = fields{"choices[].text": answerOrEmpty, "choices[].logprobs.tokens[]": logprob}
 
 // completionsOrLlamacpp reads /completions without /v1, which is OpenAI's
 // format on most servers and the native one on llama.cpp. Only the native one
@@ -19,5 +19,5 @@ var completionsOrLlamacpp = &Dialect{Endpoint: completions.Endpoint, Generates: 
 		d.reply.Endpoint = llamacpp.Endpoint
 		settleLlamacpp(d)
 	},
-	identity, openAI, timings, completionText, llamacppFields,
+	identity, openAI, timings, vllmMetrics, completionText, llamacppFields,
 )}

@@ -16,6 +16,9 @@ type Dialect struct {
 	Generates bool
 	// StreamsByDefault is true where a request must opt out of a stream.
 	StreamsByDefault bool
+	// Choose is set, and nothing else, on a route that serves several APIs. It
+	// returns the dialect of a complete request, or nil for one that has none.
+	Choose func(*Request) *Dialect
 
 	schema *jsonscan.Schema[document]
 }
@@ -31,11 +34,8 @@ type (
 func compile(settle func(*document), sets ...fields) *jsonscan.Schema[document] {
 	all := fields{
 		"": {Close: func(d *document) { settle(d); d.emit() }},
-		"error": {Value: func(d *document, v value) {
-			d.Failed = d.Failed || v.Kind == jsonscan.Object || v.Kind == jsonscan.String && len(v.Raw) > 0
-		}},
 	}
-	for _, set := range sets {
+	for _, set := range append(sets, errorObject) {
 		for path, f := range set {
 			all[path] = f
 		}
@@ -70,7 +70,7 @@ type document struct {
 // notes are facts that mean something only once the whole document is known.
 type notes struct {
 	choice Choice
-	length jsonscan.Length
+	blame  blame
 	// reasoningField is the first of two synonyms that held reasoning.
 	reasoningField uint8
 	kind           kind
@@ -87,9 +87,11 @@ const (
 	reasoningKind
 	openingKind
 	closingKind
+	summaryKind // says why the reply ended, or should
 )
 
 func (d *document) emit() {
+	d.Rejected = d.Failed && d.blame == blamesRequest
 	d.reply.deliver(&d.Event)
 	d.clear()
 }
@@ -111,11 +113,11 @@ func (d *document) endChoice() {
 // text samples a piece of output and returns its length.
 func (d *document) text(raw []byte) int {
 	d.reply.Sample.add(raw)
-	return d.length.Add(raw)
+	return d.choice.Text.add(raw)
 }
 
 func (d *document) finish(reason string) {
-	d.choice.Finished = true
+	d.choice.Finished, d.choice.Aborted = true, reason == "abort" || reason == "cancelled"
 	if d.reply.FinishReason == "" {
 		d.reply.FinishReason = clip(reason, maxReasonBytes)
 	}
@@ -145,6 +147,16 @@ var (
 	answerOrJSON = field{Text: answer.Text, Source: true}
 	reasoning    = field{Text: func(d *document, raw []byte) { d.choice.Reasoning += d.text(raw) }}
 	tokenID      = field{Value: func(d *document, _ value) { d.choice.TokenIDs++ }}
+
+	// answerOrEmpty is for the field that an engine sends empty when a token has
+	// no text to show yet.
+	answerOrEmpty = field{Text: answer.Text, Value: func(d *document, v value) { d.choice.HasText = v.Kind == jsonscan.String }}
+	toolName      = field{Value: func(d *document, v value) {
+		if v.Kind == jsonscan.String && len(v.Raw) > 0 {
+			d.choice.ToolCalls++
+			answer.Text(d, v.Raw)
+		}
+	}}
 
 	choiceIndex = field{Value: func(d *document, v value) {
 		n, _ := v.Uint()

@@ -19,8 +19,9 @@ type Event struct {
 	Usage   Usage
 	// Done marks the dialect's terminator.
 	Done bool
-	// Failed marks an error that the server sent in place of output.
-	Failed bool
+	// Failed marks an error that the server sent in place of output, and
+	// Rejected one of those that puts the blame on the request.
+	Failed, Rejected bool
 }
 
 // A Choice is one event's news of one of the texts being generated.
@@ -28,9 +29,21 @@ type Choice struct {
 	Index int
 	// Answer and Reasoning are bytes of text. Refusals and tool calls are answer.
 	Answer, Reasoning int
-	// TokenIDs is how many token ids came with the text.
-	TokenIDs int
+	// Text describes both.
+	Text Text
+	// ToolCalls is how many calls began.
+	ToolCalls int
+	// TokenIDs and Logprobs are how many tokens the event listed. Ids cover all
+	// that were generated, while log probabilities may leave some out.
+	TokenIDs, Logprobs int
+	// Opens marks the event that names the role. Most engines send it when
+	// they have made the first token, even if that token is not shown.
+	Opens bool
+	// HasText is true if there was a string for text, even an empty one.
+	HasText  bool
 	Finished bool
+	// Aborted means that the server gave the text up before its end.
+	Aborted bool
 }
 
 // HasOutput reports whether the choice carried anything generated.

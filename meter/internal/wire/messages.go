@@ -17,7 +17,7 @@ var messages = &Dialect{Endpoint: "messages", Generates: true, schema: compile(s
 	},
 )}
 
-var contentBlock = fields{"text": answer, "thinking": reasoning, "name": answer}
+var contentBlock = fields{"text": answer, "thinking": reasoning, "name": toolName}
 
 var messagesUsage = fields{
 	"usage.input_tokens":                          inputTokens,
@@ -31,6 +31,8 @@ func messagesType(d *document, v value) {
 	switch {
 	case v.IsString("message_start"):
 		d.kind = openingKind
+	case v.IsString("message_delta"), v.IsString("message"):
+		d.kind = summaryKind
 	case v.IsString("message_stop"):
 		d.Done = true
 	case v.IsString("error"):
@@ -48,8 +50,13 @@ func settleMessages(d *document) {
 		*p = promptParts{u.Input.Or(p.uncached), u.Cached.Or(p.cacheReads), d.cacheWrites.Or(p.cacheWrites)}
 		u.Input, u.Cached = p.uncached.Plus(p.cacheReads).Plus(p.cacheWrites), p.cacheReads
 	}
-	if d.kind == openingKind {
+	switch d.kind {
+	case openingKind:
 		u.Output = Count{} // a placeholder, not a count of what has been sent
+		d.choice.Opens = true
+	case summaryKind:
+		// The API has no stop reason for an abort, so vLLM gives none.
+		d.choice.Aborted = d.choice.Aborted || !d.choice.Finished
 	}
 	settleTimings(d)
 	d.endChoice()

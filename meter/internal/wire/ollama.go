@@ -10,7 +10,7 @@ var ollama = &Dialect{Endpoint: "ollama", Generates: true, StreamsByDefault: tru
 		"thinking":                           reasoning,
 		"message.content":                    answer,
 		"message.thinking":                   reasoning,
-		"message.tool_calls[].function.name": answer,
+		"message.tool_calls[].function.name": toolName,
 		"message.tool_calls[].function.arguments": answerOrJSON,
 
 		"done":        {Value: func(d *document, v value) { d.Done = v.IsWord("true") }},

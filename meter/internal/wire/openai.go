@@ -16,14 +16,21 @@ var openAI = fields{
 	"usage.reasoning_tokens":                           reasoningTokens, // SGLang
 	"usage.total_tokens":                               count(func(d *document) *Count { return &d.total }),
 
-	// vLLM with --enable-per-request-metrics. Neither time includes the queue.
-	"metrics.time_to_first_token_ms": duration(time.Millisecond, prefillTime),
-	"metrics.generation_time_ms":     duration(time.Millisecond, decodeTime),
-
 	// Older vLLM and its derivatives do not wrap their errors.
 	"object": {Once: true, Value: func(d *document, v value) {
 		d.Failed = d.Failed || len(v.Raw) == len("error") && v.IsString("error")
 	}},
+	"code":    errorDetails["code"],
+	"message": errorDetails["message"],
+}
+
+var logprob = field{Value: func(d *document, _ value) { d.choice.Logprobs++ }}
+
+// vllmMetrics comes with --enable-per-request-metrics. Neither time includes
+// the queue.
+var vllmMetrics = fields{
+	"metrics.time_to_first_token_ms": duration(time.Millisecond, prefillTime),
+	"metrics.generation_time_ms":     duration(time.Millisecond, decodeTime),
 }
 
 func settleOpenAI(d *document) {

@@ -18,8 +18,15 @@ type Request struct {
 	// NotAllText means that the prompt has parts that Sample cannot show:
 	// images, token ids, or earlier turns that the server holds.
 	NotAllText bool
+	// Turns is the messages that a chat template will wrap.
+	Turns int
+	// ToolBytes is the length of the tools' definitions, which Sample includes.
+	ToolBytes int
+	// StopBytes is the length of the longest stop string, as it was escaped.
+	StopBytes int
 
-	json jsonscan.Scanner[Request]
+	promptMember member
+	json         jsonscan.Scanner[Request]
 }
 
 // Open prepares r for a body in the given dialect.
@@ -34,6 +41,24 @@ func (r *Request) Write(p []byte) { r.json.Scan(p) }
 // Complete reports whether a whole JSON body has been read.
 func (r *Request) Complete() bool { return r.json.Status() == jsonscan.Complete }
 
+// member is the part of a request that holds its prompt.
+type member uint8
+
+const (
+	noMember member = iota
+	inputMember
+	promptMember
+	messagesMember
+)
+
+func holdsPrompt(m member) func(*Request, value) {
+	return func(r *Request, v value) {
+		if !v.IsWord("null") {
+			r.promptMember = max(r.promptMember, m)
+		}
+	}
+}
+
 type requestField = jsonscan.Field[Request]
 
 var (
@@ -43,7 +68,19 @@ var (
 	textType   = requestField{Value: func(r *Request, v value) {
 		r.NotAllText = r.NotAllText || !v.IsString("text") && !v.IsString("input_text") && !v.IsString("output_text")
 	}}
-	endOfTurn = requestField{Close: func(r *Request) { r.Sample.add(lineFeed) }}
+	endOfTurn = requestField{Close: func(r *Request) {
+		r.Turns++
+		r.Sample.add(lineFeed)
+	}}
+	toolDefinitions = requestField{Source: true, Text: func(r *Request, raw []byte) {
+		r.ToolBytes += len(raw)
+		r.Sample.add(raw)
+	}}
+	stopString = requestField{Value: func(r *Request, v value) {
+		if v.Kind == jsonscan.String {
+			r.StopBytes = max(r.StopBytes, len(v.Raw))
+		}
+	}}
 )
 
 var requestSchema = jsonscan.Compile(jsonscan.Fields[Request]{
@@ -59,24 +96,30 @@ var requestSchema = jsonscan.Compile(jsonscan.Fields[Request]{
 		}
 	}},
 
+	"stop":             stopString,
+	"stop[]":           stopString,
+	"stop_sequences[]": stopString,
+
+	"messages":                  {Value: holdsPrompt(messagesMember)},
 	"messages[]":                endOfTurn,
 	"messages[].content":        promptText,
 	"messages[].content[].text": promptText,
 	"messages[].content[].type": textType,
 	"messages[].tool_calls":     promptJSON,
 	"messages[].images[]":       notText,
-	"tools":                     promptJSON,
+	"tools":                     toolDefinitions,
+	"functions":                 toolDefinitions,
 	"system":                    promptText,
 	"system[].text":             promptText,
 
-	"prompt":   promptText,
+	"prompt":   {Text: promptText.Text, Value: holdsPrompt(promptMember)},
 	"prompt[]": {Text: promptText.Text, Value: batchedPrompt},
 	"suffix":   promptText,
 	"images[]": notText,
 	"context":  notText,
 
 	"instructions":           promptText,
-	"input":                  promptText,
+	"input":                  {Text: promptText.Text, Value: input},
 	"input[]":                endOfTurn,
 	"input[].content":        promptText,
 	"input[].content[].text": promptText,
@@ -93,4 +136,12 @@ func batchedPrompt(r *Request, v value) {
 		r.Prompts++
 	}
 	r.NotAllText = r.NotAllText || v.Kind != jsonscan.String
+}
+
+// input is that of the Responses API, where a bare string is one turn.
+func input(r *Request, v value) {
+	holdsPrompt(inputMember)(r, v)
+	if v.Kind == jsonscan.String {
+		r.Turns++
+	}
 }

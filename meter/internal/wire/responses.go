@@ -7,20 +7,22 @@ import "github.com/tpsproxy/tpsproxy/internal/jsonscan"
 var responses = &Dialect{Endpoint: "responses", Generates: true, schema: compile(settleResponses,
 	identity, under("response", identity),
 	responseSummary, under("response", responseSummary),
-	timings,
+	vllmMetrics, under("response", vllmMetrics), timings,
 	fields{
 		"type":  {Value: responsesType},
-		"delta": answer,
+		"delta": answerOrEmpty,
 		"item.name": {Value: func(d *document, v value) {
-			if v.Kind == jsonscan.String {
-				d.choice.Answer += len(v.Raw)
+			// Two events repeat the name, so it is kept out of the sample.
+			if v.Kind == jsonscan.String && len(v.Raw) > 0 {
+				d.choice.ToolCalls++
+				d.choice.Answer += d.choice.Text.add(v.Raw)
 			}
 		}},
 
 		"output[].content[].text":    answer,
 		"output[].content[].refusal": answer,
 		"output[].summary[].text":    reasoning,
-		"output[].name":              answer,
+		"output[].name":              toolName,
 		"output[].arguments":         answer,
 		"output[].input":             answer,
 		"output": {Value: func(d *document, v value) {
@@ -79,7 +81,7 @@ func settleResponses(d *document) {
 	case closingKind:
 		c.Finished, d.Done = true, true
 	default:
-		c.Answer = 0 // audio, or the repeat of a tool's name
+		c.Answer, c.HasText = 0, false // audio, or the repeat of a tool's name
 	}
 	settleTimings(d)
 	d.endChoice()

@@ -24,6 +24,8 @@ func Route(path string) *Dialect {
 		return llamacpp
 	case ends("/api/chat"), ends("/api/generate"):
 		return ollama
+	case ends("/invocations"):
+		return invocations
 	}
 	return nil
 }

@@ -60,6 +60,16 @@ func (s *Sample) thin() {
 // Empty reports whether there was no text.
 func (s *Sample) Empty() bool { return s.total == 0 }
 
+// Describe returns the bytes of each class in the whole text, going by the sample.
+func (s *Sample) Describe() (byClass [Classes]float64) {
+	var t Text
+	t.add(s.kept)
+	for class, n := range t.Bytes {
+		byClass[class] = float64(n) * float64(s.total) / float64(max(len(s.kept), 1))
+	}
+	return byClass
+}
+
 // Text returns the sampled text, and how many times longer the whole is.
 func (s *Sample) Text() (text string, scale float64) {
 	if s.shift == 0 {

@@ -1,0 +1,87 @@
+package meter
+
+import (
+	"time"
+
+	"github.com/tpsproxy/tpsproxy/meter/internal/wire"
+)
+
+// maxSplitTokens is the most tokens of one character that can come before the
+// one that completes it.
+const maxSplitTokens = 3
+
+// A choice is the timeline of one generated text.
+type choice struct {
+	seen, finished, aborted bool
+	pieces, bytes           int
+
+	// first is the first output, latest the last, and last the last token.
+	first, latest, last mark
+	maxGap              time.Duration
+
+	// opening is when the engine seems to have made its first token, if opened.
+	opening time.Duration
+	opened  bool
+	// toolFirst says that the first output was a tool call.
+	toolFirst bool
+
+	// Tokens that came as empty events: before the first output, after it, and
+	// since the latest output.
+	leadingEmpty, laterEmpty, pendingEmpty int
+	// endStep is 1 if the finish took a step of its own: the end-of-turn token.
+	endStep int
+
+	// What came in the read at first. Its count is 0 without a running count.
+	firstRead, firstPieces, firstBytes, firstCount int
+
+	// usage is what the server has said of this choice alone, and uncounted is
+	// the pieces that have come since. surplus is its part of the stream's.
+	usage     wire.Usage
+	uncounted int
+	surplus   float64
+}
+
+// A mark is a moment, with the time that had been lost to the client by then.
+type mark struct{ at, blocked time.Duration }
+
+func (c *choice) tokens() int { return c.usage.Output.N + c.uncounted }
+
+// steps is the events from the first output on that each stood for a token or more.
+func (c *choice) steps() int { return c.pieces + c.laterEmpty + c.endStep }
+
+// lead is the time from the opening to the first output.
+func (c *choice) lead() time.Duration {
+	if !c.opened || c.pieces == 0 {
+		return 0
+	}
+	return c.first.at - c.opening
+}
+
+// addSilent takes an event that has neither output nor a finish.
+func (c *choice) addSilent(news *wire.Choice, now time.Duration) {
+	switch {
+	case news.Opens:
+		// llama.cpp repeats the role while it reads the prompt, so the last counts.
+		if c.pieces == 0 {
+			c.opening, c.opened, c.pendingEmpty = now, true, 0
+		}
+	case news.HasText || news.Logprobs > 0:
+		if c.pieces == 0 && c.pendingEmpty == 0 {
+			c.opening, c.opened = now, true
+		}
+		c.pendingEmpty += max(news.Logprobs, 1)
+	}
+}
+
+// takeEmpty returns the tokens that empty events stood for, now that output or a
+// finish has followed them. A longer run than a split character or a stop string
+// can explain is keep-alives.
+func (c *choice) takeEmpty(stopBytes int) int {
+	n := min(c.pendingEmpty, maxSplitTokens+stopBytes)
+	if c.pendingEmpty = 0; c.pieces == 0 {
+		c.leadingEmpty = n
+	} else {
+		c.laterEmpty += n
+	}
+	return n
+}

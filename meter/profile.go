@@ -1,0 +1,152 @@
+package meter
+
+import (
+	"math"
+	"slices"
+	"sync"
+	"sync/atomic"
+
+	"github.com/tpsproxy/tpsproxy/meter/internal/regress"
+	"github.com/tpsproxy/tpsproxy/meter/internal/wire"
+)
+
+const (
+	// maxProfiles bounds the models that a meter learns about, at 6 KiB each.
+	maxProfiles = 256
+	// trustedDeviation is the most uncertainty, as a share of a learned count,
+	// at which that count is used in place of the tokenizer's.
+	trustedDeviation = 0.1
+	// cacheMemory is how many replies in a row may leave the cache out before
+	// the server is no longer taken to report it.
+	cacheMemory = 1000
+)
+
+// profiles holds a profile for each model that a reply has named.
+type profiles struct {
+	mu      sync.Mutex
+	byModel map[string]*profile
+}
+
+func (ps *profiles) of(model string) *profile {
+	ps.mu.Lock()
+	defer ps.mu.Unlock()
+	p := ps.byModel[model]
+	if p == nil {
+		p = new(profile)
+		ps.byModel = remember(ps.byModel, maxProfiles, model, p)
+	}
+	return p
+}
+
+// A profile is what one model's counted replies have shown of it. It keeps
+// numbers only. The zero value knows nothing yet.
+type profile struct {
+	// published is a copy of output's weights, so that an event takes no lock.
+	published atomic.Pointer[outputWeights]
+
+	mu            sync.Mutex     // guards the rest
+	output, input *regress.Model // nil until there is something to learn
+	// cacheReports has the replies left before each API's reports are forgotten.
+	cacheReports map[string]int
+}
+
+func (p *profile) weights() *outputWeights {
+	if w := p.published.Load(); w != nil {
+		return w
+	}
+	return priorOutputWeights
+}
+
+func (p *profile) learnOutput(h *shape, tokens float64) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.output == nil {
+		p.output = regress.New(outputPriors)
+	}
+	p.output.Observe(h.features[:], tokens-float64(h.plain), countNoise(tokens))
+	p.published.Store(new(outputWeights(p.output.Weights())))
+}
+
+// estimateOutput reports false until the model has counted replies like this one.
+func (p *profile) estimateOutput(h *shape) (tokens float64, trusted bool) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.output == nil {
+		return 0, false
+	}
+	tokens, deviation := p.output.Predict(h.features[:])
+	tokens += float64(h.plain)
+	return tokens, deviation <= trustedDeviation*tokens
+}
+
+// countNoise is how far the true counts of texts of one shape differ.
+func countNoise(tokens float64) float64 { return math.Hypot(0.03*tokens, 1) }
+
+// A prompt's tokens are a weighted sum of what its template adds, and then of
+// its bytes by class.
+var (
+	templatePriors = []regress.Prior{
+		{Deviation: 30},   // for being a chat
+		{Deviation: 4},    // for each turn
+		{Deviation: 100},  // for having tools
+		{Deviation: 0.15}, // for each byte of them, which a template rewrites
+	}
+	inputPriors = slices.Concat(templatePriors, tokensPerByte[wire.First+1:])
+)
+
+func inputFeatures(r *wire.Request) []float64 {
+	text := r.Sample.Describe()
+	hasTools := r.ToolBytes > len("[]")
+	features := append(make([]float64, 0, len(inputPriors)), float64(min(r.Turns, 1)), float64(r.Turns), 0, float64(r.ToolBytes))
+	if hasTools {
+		features[2] = 1
+	}
+	return append(features, text[wire.First+1:]...)
+}
+
+func (p *profile) learnInput(r *wire.Request, tokens float64) {
+	features := inputFeatures(r)
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.input == nil {
+		p.input = regress.New(inputPriors)
+	}
+	p.input.Observe(features, tokens, countNoise(tokens))
+}
+
+// estimateInput returns the prompt's tokens if trusted, and else only those that
+// its template is thought to add.
+func (p *profile) estimateInput(r *wire.Request) (tokens float64, trusted bool) {
+	features := inputFeatures(r)
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.input == nil {
+		return 0, false
+	}
+	if tokens, deviation := p.input.Predict(features); deviation <= trustedDeviation*tokens {
+		return tokens, true
+	}
+	return regress.Dot(features[:len(templatePriors)], p.input.Weights()), false
+}
+
+// cached returns a finished reply's cached tokens. vLLM and SGLang may leave out
+// a count of zero, so where hits have been reported, no count is a miss. That
+// holds for each API alone: a server may report on one and not on another.
+func (p *profile) cached(endpoint string, reported wire.Count) wire.Count {
+	if endpoint == EndpointCompletions {
+		endpoint = EndpointChat // they share one usage object
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	switch {
+	case reported.N > 0:
+		if p.cacheReports == nil {
+			p.cacheReports = map[string]int{}
+		}
+		p.cacheReports[endpoint] = cacheMemory
+	case !reported.Known && p.cacheReports[endpoint] > 0:
+		p.cacheReports[endpoint]--
+		return wire.Count{Known: true}
+	}
+	return reported
+}
