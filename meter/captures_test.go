@@ -7,6 +7,7 @@ import (
 	"math"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -50,6 +51,11 @@ func captures(t testing.TB) (all []capture) {
 		all = append(all, c)
 	}
 	return all
+}
+
+func captureNamed(t testing.TB, name string) *capture {
+	all := captures(t)
+	return &all[slices.IndexFunc(all, func(c capture) bool { return c.name == name })]
 }
 
 func (c *capture) script() script {

@@ -66,8 +66,12 @@ func (w *worksheet) findHead(c *choice, tokens, shown float64, span time.Duratio
 		believeClock = believeClock && byClock <= shown+limit
 	}
 
+	if believeClock && wordByWord {
+		shown = float64(c.firstPieces)
+	}
+
 	switch {
-	case believeClock && shown <= byClock+0.5 && byClock <= byCount+0.5:
+	case believeClock && shown <= byClock+0.5 && byClock <= 1.15*byCount: // steps are not all of one length
 		h := head{lead: lead, tokens: 1, held: max(byClock-shown, 0)}
 		if !c.toolFirst && byClock <= 1+limit {
 			h.steps = byClock - 1

@@ -3,6 +3,7 @@ package meter
 import (
 	"cmp"
 	"maps"
+	"math"
 	"slices"
 	"time"
 )
@@ -26,10 +27,11 @@ type Snapshot struct {
 	Start           time.Time
 	// FirstOutput is zero until there has been output.
 	FirstOutput time.Time
-	// OutputTokens is the server's running count, unless Estimated. RecentTPS is
-	// made from it.
+	// OutputTokens is the server's running count, or else is made from the events.
 	OutputTokens int
-	Estimated    bool
+	// Estimated says that OutputTokens and RecentTPS are a guess: there is no
+	// running count, and the model has not shown that such events are a token each.
+	Estimated bool
 	// RecentTPS is one choice's speed over the last 5 s, or since its first
 	// token. It is nil in the first half second, and while the client lags.
 	RecentTPS *float64
@@ -69,7 +71,7 @@ func (x *Exchange) snapshot(at time.Time) (Snapshot, bool) {
 	s, now := &x.stream, at.Sub(x.arrived)
 	shot := Snapshot{
 		Model: cmp.Or(x.model, UnknownModel), Endpoint: x.endpoint(), State: StateStreaming,
-		Start: x.arrived.Add(x.uploading), OutputTokens: s.liveTokens(), Estimated: !s.counted(),
+		Start: x.arrived.Add(x.uploading), OutputTokens: s.liveTokens(), Estimated: !s.counted() && !x.tokenPerEvent(),
 	}
 	if s.pieces > 0 {
 		shot.FirstOutput = x.arrived.Add(s.first)
@@ -91,6 +93,14 @@ func (x *Exchange) snapshot(at time.Time) (Snapshot, bool) {
 		}
 	}
 	return shot, true
+}
+
+// tokenPerEvent reports whether counted replies like this one had, to within 2%,
+// as many tokens as events.
+func (x *Exchange) tokenPerEvent() bool {
+	h := &x.stream.shape
+	tokens, trusted := x.profile.estimateOutput(h)
+	return trusted && math.Abs(tokens-float64(h.plain+h.events())) <= 0.02*tokens
 }
 
 const (

@@ -184,6 +184,13 @@ func allocatedBy(f func()) uint64 {
 	return after.TotalAlloc - before.TotalAlloc
 }
 
+func liveHeap() uint64 {
+	var stats runtime.MemStats
+	runtime.GC()
+	runtime.ReadMemStats(&stats)
+	return stats.HeapAlloc
+}
+
 func TestHugeBodiesTakeBoundedMemory(t *testing.T) {
 	const megabyte = 1 << 20
 	for name, c := range map[string]struct {

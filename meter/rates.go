@@ -156,22 +156,14 @@ func (v view) objection(s *stream) NoRate {
 }
 
 func (v view) hidesTokens(s *stream) bool {
-	return v.tokens-v.held > s.mostTokensShown(s.pieces, s.bytes)+float64(s.shape.plain)
-}
-
-// mostTokensShown is a generous bound on the tokens in so much of the output. In
-// any vocabulary, letters average under two tokens to three bytes, and the rest
-// at most one to a byte.
-func (s *stream) mostTokensShown(pieces, bytes int) float64 {
-	perByte := (2 + s.shape.denseBytes()/float64(max(s.bytes, 1))) / 3
-	return max(2*float64(pieces), perByte*float64(bytes)) + 16
+	return v.tokens-v.held > s.shape.mostTokens(s.pieces, s.bytes)+float64(s.shape.plain)
 }
 
 // hiddenReasoning returns the reasoning tokens that were counted and never
 // streamed. Hosted models stream none, or only a summary.
 func (w *worksheet) hiddenReasoning() int {
 	s, reasoning := &w.x.stream, w.counts.reasoning.N
-	if s.reasoningPieces > 0 && float64(reasoning) <= s.mostTokensShown(s.reasoningPieces, s.reasoningBytes) {
+	if s.reasoningPieces > 0 && float64(reasoning) <= s.shape.mostTokens(s.reasoningPieces, s.reasoningBytes) {
 		return 0
 	}
 	shown := max(s.reasoningPieces, s.reasoningBytes/bytesPerToken)

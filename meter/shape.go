@@ -30,6 +30,7 @@ var tokensPerByte = [wire.Classes]regress.Prior{
 	wire.Digit:       {Mean: 0.7, Deviation: 0.4},
 	wire.Punctuation: {Mean: 0.6, Deviation: 0.3},
 	wire.Blank:       {Mean: 0.6, Deviation: 0.25},
+	wire.Newline:     {Mean: 0.6, Deviation: 0.5},
 	wire.TwoByte:     {Mean: 0.1, Deviation: 0.2},
 	wire.ThreeByte:   {Mean: 0.1, Deviation: 0.25},
 	wire.CJK:         {Mean: 0.25, Deviation: 0.25},
@@ -107,13 +108,20 @@ func (h *shape) manyWordTextBytes() (sum float64) {
 	return sum
 }
 
-// denseBytes is the bytes that some vocabularies give a token each: all but
-// ASCII letters and blanks.
-func (h *shape) denseBytes() (sum float64) {
-	for class := range wire.Class(wire.Classes) {
-		if class != wire.First && class != wire.Letter && class != wire.Blank {
-			sum += h.features[oneWordBytes+class] + h.features[manyWordBytes+class]
-		}
+// mostPerByte is a generous bound on tokensPerByte, in any vocabulary. Digits
+// get over one, for the blanks between them.
+var mostPerByte = [wire.Classes]float64{
+	wire.Letter: 2. / 3, wire.Blank: 2. / 3, wire.Digit: 4. / 3, wire.Punctuation: 1, wire.Newline: 1,
+	wire.TwoByte: 1, wire.ThreeByte: 1, wire.CJK: 0.8, wire.FourByte: 1,
+}
+
+// mostTokens is a generous bound on the tokens in so many of the events and
+// bytes. Any beyond it were never shown.
+func (h *shape) mostTokens(events, bytes int) float64 {
+	tokens, classified := mostPerByte[wire.Letter], 1.0
+	for class := wire.First + 1; class < wire.Classes; class++ {
+		n := h.features[oneWordBytes+class] + h.features[manyWordBytes+class]
+		tokens, classified = tokens+n*mostPerByte[class], classified+n
 	}
-	return sum
+	return max(2*float64(events), float64(bytes)*tokens/classified) + 16
 }

@@ -11,6 +11,7 @@ import (
 
 const (
 	askedBody       = `{"model":"m","stream":true,"messages":[{"role":"user","content":"Hello"}],"stream_options":{"include_usage":true}}`
+	emptyOptions    = `{"stream":true,"stream_options":{}}`
 	uncountedStream = wordEvent + finishEvent + doneEvent
 )
 
@@ -68,6 +69,8 @@ func TestAskingForUsage(t *testing.T) {
 		asking{chatBody, uncountedStream, []string{chatBody}, meter.TokensEstimated, []string{"Content-Encoding", "zstd"}},
 		// A request that is refused either way says nothing of the option.
 		asking{invalid, "", []string{`{"stream":true,"invalid":1,"stream_options":{"include_usage":true}}`, invalid}, "", nil},
+		// Some servers send usage for these options, and it is the client's to keep.
+		asking{emptyOptions, uncountedStream, []string{emptyOptions}, meter.TokensEstimated, nil},
 		hidden,
 	)
 }

@@ -102,7 +102,7 @@ func describeRunning(i item[meter.Snapshot]) row {
 	r := row{State: cell{Text: string(s.State), Tone: stateTones[s.State]}, TTFT: none, Output: none}
 	switch {
 	case s.RecentTPS != nil:
-		r.Speed = cell{Text: chart.Number(i.speed), Tone: r.State.Tone}
+		r.Speed = cell{Text: estimate(s.Estimated) + chart.Number(i.speed), Tone: r.State.Tone}
 	case s.State == meter.StateUnstreamed:
 		r.Speed = reason(meter.NoRateNotStreamed)
 	case s.State == meter.StateWaiting:
@@ -111,7 +111,7 @@ func describeRunning(i item[meter.Snapshot]) row {
 		r.Speed = cell{"measuring", "soft", "The stream has only just begun, or its client is holding it up"}
 	}
 	if !s.FirstOutput.IsZero() && s.State != meter.StateUnstreamed {
-		r.TTFT, r.Output = chart.Seconds(max(s.FirstOutput.Sub(s.Start).Seconds(), 0)), chart.Count(s.OutputTokens)
+		r.TTFT, r.Output = chart.Seconds(max(s.FirstOutput.Sub(s.Start).Seconds(), 0)), estimate(s.Estimated)+chart.Count(s.OutputTokens)
 	}
 	return r
 }

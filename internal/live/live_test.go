@@ -115,6 +115,17 @@ func TestFiguresWorkedOutByHand(t *testing.T) {
 	f.requireText("/live/view?sort=slowest", "m 0 stalled", "m 30.0 streaming", "m 4.00 ok", "m ≈20.0 ok", "m 49.5 ok", "m not streamed")
 }
 
+func TestALiveFigureThatIsAGuessIsMarked(t *testing.T) {
+	f := newFixture(t)
+	f.stream("m", 0, 301, 30)
+	f.now = 10.5
+	f.requireText("/", "Throughput now ≈30.2 tokens/s", "m ≈30.2 streaming 500 ms ≈301")
+	f.stream("m", 0, 41, 20)(true) // the model shows that an event is a token
+	f.requireText("/", "Throughput now 30.2 tokens/s", "m 30.2 streaming 500 ms 301")
+	f.stream("m", 8, 21, 20)(false)
+	f.requireText("/", "Throughput now ≈34.4 tokens/s")
+}
+
 func TestAPeriodAndAModelNarrowTheView(t *testing.T) {
 	f := newFixture(t)
 	f.stream("early", 0, 41, 20)(true)

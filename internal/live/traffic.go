@@ -107,8 +107,9 @@ func flowsOf(s meter.Snapshot, now time.Time) []stats.Flow {
 	return []stats.Flow{stats.NewFlow(s.FirstOutput, lately, max(tokens-recent, 0)), stats.NewFlow(lately, now, recent)}
 }
 
-// aggregateNow returns a model's tokens a second, or nil if that is unknown.
-func (t *traffic) aggregateNow(m *model) *float64 {
+// aggregateNow returns a model's tokens a second, or nil if that is unknown, and
+// whether any of those tokens are an estimate.
+func (t *traffic) aggregateNow(m *model) (rate *float64, estimated bool) {
 	w := stats.Window{From: t.window.To.Add(-nowWindow), To: t.window.To}
 	if t.window.From.After(w.From) {
 		w.From = t.window.From
@@ -120,12 +121,14 @@ func (t *traffic) aggregateNow(m *model) *float64 {
 		if !s.Is(stats.Streamed) && stats.Known(s.Output) {
 			flow = stats.NewFlow(s.End(), s.End(), float64(s.Output))
 		}
-		tokens += w.Tokens(flow)
+		n := w.Tokens(flow)
+		tokens, estimated = tokens+n, estimated || n > 0 && s.Is(stats.Estimated)
 	}
 	for _, flow := range m.running {
 		tokens += w.Tokens(flow)
 	}
-	return stats.Ratio(tokens, w.Seconds())
+	estimated = estimated || slices.ContainsFunc(m.inFlight, func(s meter.Snapshot) bool { return s.Estimated })
+	return stats.Ratio(tokens, w.Seconds()), estimated
 }
 
 // drawn is the window without the quiet time before its first request.

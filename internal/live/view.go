@@ -108,8 +108,8 @@ func (t *traffic) card(m *model, c choice) card {
 	tail := tile{Label: "Speed P5", Value: none, Unit: perRequest, Detail: "target " + chart.Plain(speedTarget)}
 	wait := tile{Label: "TTFT P50", Value: none, Unit: "per request"}
 
-	if rate := t.aggregateNow(m); rate != nil {
-		aggregate.Value = chart.Number(*rate)
+	if rate, estimated := t.aggregateNow(m); rate != nil {
+		aggregate.Value = estimate(estimated) + chart.Number(*rate)
 	}
 	if s := stats.SpreadOf(m.finished, stats.Speed); s != nil {
 		median.Value, tail.Value = chart.Number(s.P50), chart.Number(s.P5)

@@ -16,6 +16,7 @@ const (
 	Digit
 	Punctuation
 	Blank
+	Newline
 	TwoByte   // accented Latin, Greek, Cyrillic, Hebrew, Arabic
 	ThreeByte // the scripts of India and South-East Asia, and symbols
 	CJK
@@ -30,6 +31,8 @@ const continuation Class = Classes
 var classOf = func() (table [256]Class) {
 	for i := range table {
 		switch c := byte(i); {
+		case c == '\n':
+			table[i] = Newline
 		case c <= ' ':
 			table[i] = Blank
 		case '0' <= c && c <= '9':
@@ -86,7 +89,7 @@ func (t *Text) add(raw []byte) (n int) {
 			if class == continuation {
 				class = TwoByte // it is not UTF-8, so any class will do
 			}
-			t.Bytes[First], t.StartsBlank = 1, class == Blank
+			t.Bytes[First], t.StartsBlank = 1, class == Blank || class == Newline
 			t.Bytes[class] += size - 1
 		case class == continuation:
 			t.Bytes[t.last] += size
