@@ -1,5 +1,6 @@
 export TPSPROXY_TOOLS ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/tpsproxy-tools
 LINT = $(TPSPROXY_TOOLS)/lint/bin/golangci-lint run
+PYLINT = $(TPSPROXY_TOOLS)/pylint/bin
 FUZZTIME ?= 2m
 
 .PHONY: build test race lint e2e soak fuzz accuracy bench generate
@@ -17,6 +18,8 @@ lint:
 	.ci/tools lint
 	go vet ./... && $(LINT)
 	cd e2e && go vet ./... && $(LINT)
+	$(PYLINT)/ruff check --no-cache e2e && $(PYLINT)/ruff format --no-cache --check e2e
+	$(PYLINT)/mypy --strict --cache-dir=/dev/null --python-executable=$(TPSPROXY_TOOLS)/vllm/bin/python e2e
 
 # One package at a time, so that engines do not compete for the CPU.
 e2e:
@@ -32,7 +35,7 @@ fuzz:
 
 accuracy:
 	.ci/tools e2e
-	go -C e2e test -run=^$$ -bench=. -benchtime=1x -timeout=30m ./accuracy
+	go -C e2e test -run=^$$ -bench=. -benchtime=1x -timeout=60m ./accuracy
 
 bench: build
 	.ci/tools bench

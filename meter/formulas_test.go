@@ -20,6 +20,10 @@ func TestWorkedExamples(t *testing.T) {
 		"41 tokens":       {script{reads: steady(41, .4, 2.4)}, "ttft_s=0.4 output_tps=20 tpot_s=0.05 e2e_tps=17.083 rate_source=observed no_rate=-"},
 		"two conventions": {script{reads: steady(200, .18, 2.68)}, "decode_tps=80 output_tps=79.6"},
 		"a long wait":     {script{reads: steady(200, 6, 10)}, "output_tps=49.75 e2e_tps=20 total_tps=21 slo_output_tps=met slo_ttft=missed"},
+		"a stop string": {
+			script{body: `{"stream":true,"stop":"Observation:"}`, reads: append([]read{{at: 1, data: role}}, closing(repeat(19, 1.3, 2, word), finish, usage(10, 26))...)},
+			"ttft_s=1.3 output_tps=25",
+		},
 		"in one piece": {
 			wholeReply(10, `{"model":"m","choices":[{"message":{"content":"text"},"finish_reason":"stop"}],`+counts(10, 200)+`}`),
 			"e2e_tps=20 ttft_s=- output_tps=- decode_tps=- no_rate=not_streamed streamed=false outcome=ok slo_ttft=-",

@@ -45,6 +45,14 @@ func TestAStopStringDoesNotInflateTheSpeed(t *testing.T) {
 	}
 }
 
+func TestHeldTokensDoNotInflateALiveSpeed(t *testing.T) {
+	b := newBench(meter.Config{})
+	feed(b.begin(script{body: `{"stream":true,"stop":"Observation:"}`}), append(repeat(10, .5, .95, text("")), repeat(20, 1, 1.95, word)...)...)
+	if s := b.InFlight(at(2))[0]; s.OutputTokens != 30 || *s.RecentTPS != 20 {
+		t.Errorf("got %d tokens at %v a second, want 30 at 20", s.OutputTokens, *s.RecentTPS)
+	}
+}
+
 func TestHeldTokens(t *testing.T) {
 	roleAt := func(when float64) []read { return []read{{at: when, data: role}} }
 	call := func(from, to float64, n int, arguments string) []read {

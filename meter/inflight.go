@@ -126,6 +126,10 @@ type history struct {
 	progress [historySteps]int32 // by step, in a ring
 }
 
+// start takes the progress at the first output. All but one token of that were
+// made before the stream's clock started.
+func (h *history) start(progress int) { h.progress[0] = int32(progress - 1) }
+
 // note must come before each piece of output, with the stream's age.
 func (h *history) note(age time.Duration, progress int) {
 	now := int(age / historyStep)

@@ -108,6 +108,9 @@ func (s *stream) add(e *wire.Event, weights *outputWeights, flows []Flow) {
 	if e.Usage != (wire.Usage{}) {
 		s.addUsage(e)
 	}
+	if s.pieces > 0 && s.now == s.first {
+		s.recent.start(s.liveTokens())
+	}
 	if s.done = s.done || e.Done; e.Failed {
 		s.failed, s.rejected = true, e.Rejected
 	}

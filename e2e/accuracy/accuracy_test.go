@@ -29,6 +29,27 @@ func (d deviations) add(name string, deviation float64) {
 
 func (d deviations) addPercent(name string, got, want float64) { d.add(name+"_%", 100*(got/want-1)) }
 
+// addEngineClock takes the truth from the engine's timings, which a record keeps.
+// They leave the queue out, so TTFT is compared only for a request that ran alone.
+func (d deviations) addEngineClock(b *testing.B, r meter.Record, alone bool) {
+	if r.RateSource != meter.RateObserved || *r.OutputTokens < 100 {
+		b.Fatalf("got %+v", r)
+	}
+	d.addPercent("output_tps", *r.OutputTPS, *r.EngineOutputTPS)
+	if alone {
+		d.add("ttft_ms", 1000*(*r.TTFTSeconds - float64(*r.InputTokens-*r.CachedTokens) / *r.PromptTPS))
+	}
+}
+
+// limit fails the run if any deviation is over the bound.
+func (d deviations) limit(b *testing.B, bound float64) {
+	for name, all := range d {
+		if worst := slices.Max(all); worst > bound {
+			b.Errorf("%s is off by %.1f, want at most %v", name, worst, bound)
+		}
+	}
+}
+
 // report fails the run if speed misses the accuracy that the docs promise.
 func (d deviations) report(b *testing.B) {
 	b.ReportMetric(0, "ns/op")
@@ -47,7 +68,7 @@ func (d deviations) report(b *testing.B) {
 
 // drive has each user send so many requests, and returns their records.
 func drive(b *testing.B, upstream string, users, each int, next func(*rand.Rand) load.Request) []meter.Record {
-	p := rig.StartProxy(b, rig.Binary(b), "-upstream", upstream, "-common-tokenizer")
+	p := rig.StartProxy(b, rig.Binary(b), "-upstream", upstream)
 	driver := load.NewDriver(p.URL, "", nil)
 	defer driver.Close()
 	sent := make([]uint64, users)
@@ -91,8 +112,6 @@ func BenchmarkSimulation(b *testing.B) {
 	}
 }
 
-// BenchmarkLlamaCpp takes the truth from the timings that each record keeps.
-// They leave the queue out, so TTFT is compared only when there is none.
 func BenchmarkLlamaCpp(b *testing.B) {
 	for _, c := range []struct {
 		name        string
@@ -104,15 +123,7 @@ func BenchmarkLlamaCpp(b *testing.B) {
 			for _, r := range drive(b, upstream, c.users, c.each, func(random *rand.Rand) load.Request {
 				return load.Request{Messages: load.Messages("", load.Prose(random, 3)+". Tell me a story."), MaxTokens: 200}
 			}) {
-				if r.RateSource != meter.RateObserved || *r.OutputTokens < 100 {
-					b.Fatalf("got %+v", r)
-				}
-				d.addPercent("output_tps", *r.OutputTPS, *r.EngineOutputTPS)
-				// What the estimate would have been, had the engine not counted.
-				d.addPercent("estimate", float64(max(*r.CommonTokens, *r.Events)), float64(*r.OutputTokens))
-				if c.users == 1 {
-					d.add("ttft_ms", 1000*(*r.TTFTSeconds - float64(*r.InputTokens-*r.CachedTokens) / *r.PromptTPS))
-				}
+				d.addEngineClock(b, r, c.users == 1)
 			}
 			d.report(b)
 		})

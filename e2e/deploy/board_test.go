@@ -114,19 +114,29 @@ func (b board) checkVariable(t *testing.T, p prometheus, query string) {
 }
 
 func TestEngineRowAgreesWithLlamaCpp(t *testing.T) {
+	checkEngineRow(t, rig.StartLlamaCpp(t, 2), rig.TinyModel, "llama.cpp", "llamacpp:tokens_predicted_total")
+}
+
+func TestEngineRowAgreesWithVLLM(t *testing.T) {
+	checkEngineRow(t, rig.StartVLLM(t).URL, rig.SmolLM, "vLLM", "vllm:generation_tokens_total")
+}
+
+// checkEngineRow takes an engine's legend on the dashboard, and its counter of
+// output tokens.
+func checkEngineRow(t *testing.T, engine, model, legend, counter string) {
 	const requests, tokens = 5, 40
-	engine, b := rig.StartLlamaCpp(t, 2), readBoard(t)
+	b := readBoard(t)
 	proxy := rig.StartProxy(t, rig.Binary(t), "-upstream", engine)
 	alertmanager, _ := startAlertmanager(t)
 	driver := load.NewDriver(proxy.URL, "", nil)
 	defer driver.Close()
 	send := func() {
-		request := load.Request{Model: rig.TinyModel, Messages: load.Messages("", "Hello"), MaxTokens: tokens, IgnoreEOS: true}
+		request := load.Request{Model: model, Messages: load.Messages("", "Hello"), MaxTokens: tokens, IgnoreEOS: true}
 		if err := driver.Send(t.Context(), request); err != nil {
 			t.Fatal(err)
 		}
 	}
-	const ours, theirs = "sum(tpsproxy_output_tokens_total)", `sum(llamacpp:tokens_predicted_total)`
+	ours, theirs := "sum(tpsproxy_output_tokens_total)", "sum("+counter+")"
 	send() // so that both counters are first scraped at the same value
 	start, p := time.Now(), startPrometheus(t, alertmanager, strings.TrimPrefix(engine, "http://"), proxy)
 	p.await(t, ours+" == "+theirs)
@@ -136,7 +146,7 @@ func TestEngineRowAgreesWithLlamaCpp(t *testing.T) {
 	p.await(t, fmt.Sprintf("%s == %s == %d", ours, theirs, (requests+1)*tokens))
 
 	for _, title := range []string{"Queued requests", "Running requests"} {
-		p.await(t, b.expand(b.find(t, title, "llama.cpp"), "", nil))
+		p.await(t, b.expand(b.find(t, title, legend), "", nil))
 	}
 	for _, v := range b.Templating.List {
 		if v.Name == "engine_job" {
@@ -147,5 +157,5 @@ func TestEngineRowAgreesWithLlamaCpp(t *testing.T) {
 	rate := func(legend string) string {
 		return b.expand(b.find(t, "Aggregate TPS by each count", legend), since(start.Add(-patience)), nil)
 	}
-	p.await(t, "abs("+rate("llama.cpp")+" / "+rate("tpsproxy")+" - 1) < 0.1")
+	p.await(t, "abs("+rate(legend)+" / "+rate("tpsproxy")+" - 1) < 0.1")
 }

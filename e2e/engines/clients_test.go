@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"io"
 	"net/http"
+	"slices"
 	"strings"
 	"testing"
 
@@ -24,6 +25,8 @@ type user struct {
 	openai    openai.Client
 	anthropic anthropic.Client
 	sent      int
+	// mayLackRoutes allows a server to have only chat.
+	mayLackRoutes bool
 }
 
 func newUser(t *testing.T, upstream, model, key string, flags ...string) *user {
@@ -48,15 +51,30 @@ func (u *user) checkCounts(t *testing.T, endpoint string, input, output int64) m
 	r := u.record(t)
 	if r.Outcome != meter.OutcomeOK || r.Endpoint != endpoint || r.TokenSource != meter.TokensFromServer || output == 0 ||
 		int64(*r.InputTokens) != input || int64(*r.OutputTokens) != output {
-		line, _ := json.Marshal(r)
-		t.Fatalf("the engine counted %d and %d on %s; the record is %s", input, output, endpoint, line)
+		t.Fatalf("the engine counted %d and %d on %s; the record is %s", input, output, endpoint, describe(r))
 	}
 	return r
 }
 
+func describe(r meter.Record) string {
+	line, _ := json.Marshal(r)
+	return string(line)
+}
+
+// skipIfMissing skips the test if the server has no route for the request that
+// has just been made. Only a server of the user's own may lack one.
+func (u *user) skipIfMissing(t *testing.T) {
+	t.Helper()
+	missing := []int{http.StatusNotFound, http.StatusMethodNotAllowed, http.StatusNotImplemented}
+	if r := u.proxy.Records(t, u.sent+1)[u.sent]; u.mayLackRoutes && slices.Contains(missing, r.Status) {
+		u.sent++
+		t.Skipf("the server answers %d on %s", r.Status, r.Endpoint)
+	}
+}
+
 func (u *user) params(prompt string) openai.ChatCompletionNewParams {
 	return openai.ChatCompletionNewParams{
-		Model: u.model, MaxTokens: openai.Int(400), Messages: []openai.ChatCompletionMessageParamUnion{openai.UserMessage(prompt)},
+		Model: u.model, MaxTokens: openai.Int(200), Messages: []openai.ChatCompletionMessageParamUnion{openai.UserMessage(prompt)},
 	}
 }
 
@@ -114,6 +132,7 @@ func (u *user) tryAnyModel(t *testing.T) {
 		for stream.Next() {
 			usage = stream.Current().Usage
 		}
+		u.skipIfMissing(t)
 		u.checkCounts(t, "completions", usage.PromptTokens, usage.CompletionTokens)
 	})
 	t.Run("responses", func(t *testing.T) {
@@ -125,6 +144,7 @@ func (u *user) tryAnyModel(t *testing.T) {
 		for stream.Next() {
 			usage = stream.Current().Response.Usage
 		}
+		u.skipIfMissing(t)
 		u.checkCounts(t, "responses", usage.InputTokens, usage.OutputTokens)
 	})
 	t.Run("messages", func(t *testing.T) {
@@ -139,6 +159,7 @@ func (u *user) tryAnyModel(t *testing.T) {
 			}
 		}
 		usage := message.Usage
+		u.skipIfMissing(t)
 		u.checkCounts(t, "messages", usage.InputTokens+usage.CacheReadInputTokens+usage.CacheCreationInputTokens, usage.OutputTokens)
 	})
 }
@@ -165,8 +186,8 @@ func (u *user) tryTinyModel(t *testing.T) {
 	})
 }
 
-// native posts to a route that no SDK has, and reads the reply's last document.
-func native[T any](t *testing.T, u *user, path, body string) (last T) {
+// post returns the reply to a request that no SDK can make.
+func (u *user) post(t *testing.T, path, body string) string {
 	t.Helper()
 	reply, err := http.Post(u.proxy.URL+path, "application/json", strings.NewReader(body))
 	if err != nil {
@@ -174,7 +195,14 @@ func native[T any](t *testing.T, u *user, path, body string) (last T) {
 	}
 	defer reply.Body.Close()
 	text, _ := io.ReadAll(reply.Body)
-	lines := strings.Split(strings.TrimSpace(string(text)), "\n")
+	return string(text)
+}
+
+// native posts to an engine's own route, and reads the reply's last document.
+func native[T any](t *testing.T, u *user, path, body string) (last T) {
+	t.Helper()
+	text := u.post(t, path, body)
+	lines := strings.Split(strings.TrimSpace(text), "\n")
 	if err := json.Unmarshal([]byte(strings.TrimPrefix(lines[len(lines)-1], "data: ")), &last); err != nil {
 		t.Fatalf("%v in %s", err, text)
 	}

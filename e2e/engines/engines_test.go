@@ -13,10 +13,12 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/openai/openai-go/v3"
 
 	"github.com/tpsproxy/tpsproxy/e2e/internal/rig"
+	"github.com/tpsproxy/tpsproxy/internal/sim"
 	"github.com/tpsproxy/tpsproxy/meter"
 )
 
@@ -117,7 +119,18 @@ func TestYourEngine(t *testing.T) {
 	if url == "" || model == "" {
 		t.Skip("set E2E_ENGINE_URL and E2E_ENGINE_MODEL, and E2E_ENGINE_KEY if it needs one")
 	}
-	u := newUser(t, url, model, cmp.Or(os.Getenv("E2E_ENGINE_KEY"), "none"), "-ask-usage")
+	tryUnknownEngine(t, url, model, cmp.Or(os.Getenv("E2E_ENGINE_KEY"), "none"))
+}
+
+// The simulation has chat and no other route.
+func TestAnEngineNeedsOnlyChat(t *testing.T) {
+	_, url := rig.StartSimulation(t, sim.Config{Models: []sim.Model{{Name: "m", Step: 2 * time.Millisecond}}, Slots: 1, PrefillTPS: 10_000})
+	tryUnknownEngine(t, url, "m", "none")
+}
+
+func tryUnknownEngine(t *testing.T, url, model, key string) {
+	u := newUser(t, url, model, key, "-ask-usage")
+	u.mayLackRoutes = true
 	u.tryAnyModel(t)
 	u.tryAskingForUsage(t)
 }

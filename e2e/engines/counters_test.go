@@ -1,0 +1,87 @@
+package engines
+
+import (
+	"fmt"
+	"testing"
+	"time"
+
+	"github.com/tpsproxy/tpsproxy/e2e/internal/rig"
+	"github.com/tpsproxy/tpsproxy/meter"
+)
+
+const (
+	question = "Describe a lighthouse."
+	streamed = `"stream":true,`
+	counted  = `"stream":true,"stream_options":{"include_usage":true},`
+	endless  = `"max_tokens":1500,"extra_body":{"ignore_eos":true}`
+	toolCall = `"max_tokens":80,"tool_choice":"required","tools":[{"type":"function","function":{"name":"get_weather","strict":true,` +
+		`"parameters":{"type":"object","properties":{"city":{"enum":["Rio de Janeiro"]}},"required":["city"],"additionalProperties":false}}}]`
+)
+
+// A pythonUser can set each record against the engine's own metrics.
+type pythonUser struct {
+	*user
+	engine *rig.Engine
+	// extraPrompts is how often its counter has the prompt of several choices,
+	// beyond once for each. Usage has it once in all.
+	extraPrompts int
+}
+
+func newPythonUser(t *testing.T, engine *rig.Engine) pythonUser {
+	return pythonUser{user: newUser(t, engine.URL, rig.SmolLM, "none", "-ask-usage"), engine: engine}
+}
+
+// checkAgainstMetrics has send make one request, whose counts must be what the
+// engine's counters rose by.
+func (u pythonUser) checkAgainstMetrics(t *testing.T, endpoint string, send func()) meter.Record {
+	t.Helper()
+	input, output := u.engine.Metric(t, "prompt_tokens_total"), u.engine.Metric(t, "generation_tokens_total")
+	send()
+	r := u.proxy.Records(t, u.sent+1)[u.sent]
+	prompts := 1
+	if r.Choices > 1 {
+		prompts = r.Choices + u.extraPrompts
+	}
+	// The counters may move a moment after the reply has gone out.
+	rig.Eventually(t, 10*time.Second, func() error {
+		if made := u.engine.Metric(t, "generation_tokens_total") - output; r.OutputTokens == nil || made < *r.OutputTokens {
+			return fmt.Errorf("the engine has counted %d tokens; the record is %s", made, describe(r))
+		}
+		return nil
+	})
+	input, output = u.engine.Metric(t, "prompt_tokens_total")-input, u.engine.Metric(t, "generation_tokens_total")-output
+	return u.checkCounts(t, endpoint, int64(input/prompts), int64(output))
+}
+
+func (u pythonUser) checkCall(t *testing.T, c call) (items []item, r meter.Record) {
+	t.Helper()
+	r = u.checkAgainstMetrics(t, c.api, func() { items = c.all(t, u.proxy.URL) })
+	return items, r
+}
+
+// tryCalls needs the proxy to be asking for usage.
+func (u pythonUser) tryCalls(t *testing.T) {
+	for name, c := range map[string]struct {
+		call
+		choices int
+		finish  string
+	}{
+		"chat":                    {chatCall(question, streamed+`"max_tokens":25`), 1, "length"},
+		"chat, whole":             {chatCall(question, `"max_tokens":25`), 1, "length"},
+		"completions":             {completionCall("Once upon a time", streamed+`"max_tokens":25`), 1, "length"},
+		"completions, whole":      {completionCall("Once upon a time", `"max_tokens":25`), 1, "length"},
+		"several choices":         {chatCall(question, streamed+`"max_tokens":12,"n":3,"temperature":1,"extra_body":{"ignore_eos":true}`), 3, "length"},
+		"a stop string, unmet":    {chatCall(question, streamed+`"max_tokens":25,"stop":["narrow steps, trimmed the wick"]`), 1, "length"},
+		"a stop string that ends": {completionCall(rig.Recital(rig.Passages(t, "english")[0]), streamed+`"max_tokens":60,"stop":["weight of the catch"]`), 1, "stop"},
+	} {
+		t.Run("python/"+name, func(t *testing.T) {
+			items, r := u.checkCall(t, c.call)
+			if r.Choices != c.choices || r.FinishReason != c.finish || r.Streamed != (r.RateSource == meter.RateObserved) {
+				t.Errorf("want %d choices, the reason %s and a speed; the record is %s", c.choices, c.finish, describe(r))
+			}
+			if last := items[len(items)-1]; r.Streamed && last.Usage != nil {
+				t.Errorf("the client got usage that it did not ask for: %s", last.raw)
+			}
+		})
+	}
+}

@@ -1,0 +1,40 @@
+package rig
+
+import (
+	"net"
+	"regexp"
+	"strconv"
+	"syscall"
+	"testing"
+)
+
+// Speculation is vLLM's flag for drafting three tokens a step from the prompt.
+const Speculation = `--speculative-config={"method":"ngram","num_speculative_tokens":3,"prompt_lookup_max":4}`
+
+// StartVLLM runs vLLM on the CPU with the flags that the docs advise, and more.
+func StartVLLM(t testing.TB, flags ...string) *Engine {
+	t.Helper()
+	addr := FreeAddr(t)
+	host, port, _ := net.SplitHostPort(addr)
+	cmd := Python(t, "vllm", append([]string{
+		"serve", ModelDir(t), "--served-model-name", SmolLM, "--host", host, "--port", port,
+		"--dtype", "float32", "--enforce-eager", "--max-model-len", "2048",
+		"--enable-prompt-tokens-details", "--enable-per-request-metrics",
+		"--enable-auto-tool-choice", "--tool-call-parser", "hermes",
+	}, flags...)...)
+	cmd.Env = append(cmd.Env, "VLLM_CPU_KVCACHE_SPACE=1", "VLLM_CPU_OMP_THREADS_BIND=nobind")
+	return startEngine(t, cmd, addr, "vllm:")
+}
+
+// KillEngineCore kills the process that runs vLLM's model, and leaves its API server.
+func KillEngineCore(t testing.TB, vllm *Engine) {
+	t.Helper()
+	found := regexp.MustCompile(`\(EngineCore pid=(\d+)\)`).FindStringSubmatch(vllm.Output())
+	if found == nil {
+		t.Fatal("vLLM has not logged its engine's process")
+	}
+	pid, _ := strconv.Atoi(found[1]) // it is digits
+	if err := syscall.Kill(pid, syscall.SIGKILL); err != nil {
+		t.Fatal(err)
+	}
+}
