@@ -14,11 +14,15 @@ import (
 func (x *Exchange) conclude(cause error, at time.Time) {
 	m, end := x.meter, at.Sub(x.arrived)
 	start := min(x.uploading, end)
+	outcome := x.outcome(cause)
+	if x.dialect == nil && x.route != nil && !x.request.Complete() && outcome == OutcomeUpstreamError {
+		m.enter(x, x.route, at) // so that an outage shows among the generation requests
+	}
 	r := &Record{
 		V: RecordVersion, Time: x.arrived.Add(start).UTC().Truncate(time.Microsecond), TraceID: x.caller.traceID,
 		Instance: m.cfg.Instance, Upstream: m.cfg.Upstream, Model: cmp.Or(x.model, UnknownModel),
 		Endpoint: x.endpoint(), Labels: x.caller.labels, Retry: x.caller.retry,
-		Status: x.status, Outcome: x.outcome(cause), DurationSeconds: *seconds(end - start),
+		Status: x.status, Outcome: outcome, DurationSeconds: *seconds(end - start),
 	}
 	if x.dialect == nil {
 		m.publish(r)

@@ -62,10 +62,12 @@ func (w *worksheet) useProfile(readToEnd bool) {
 	if readToEnd && w.counts.input.Known {
 		w.counts.cached = p.cached(w.Endpoint, w.counts.cached)
 	}
-	s.shape.features[heldStepCount] = s.heldSteps()
+	s.shape.features[heldStepCount], s.shape.features[finishCount] = s.heldSteps(), float64(s.finished)
 	if w.estimatesOutput() {
 		if tokens, trusted := p.estimateOutput(&s.shape); trusted {
 			w.learned = tokens
+		} else if s.shape.tookPerEvent && s.shape.unfamiliar() {
+			w.learned = float64(s.liveTokens())
 		}
 	}
 }
@@ -77,11 +79,12 @@ func (w *worksheet) teachProfile(seen view) {
 	if w.Outcome != OutcomeOK || x.unmeasured() || s.pieces == 0 {
 		return
 	}
-	if w.counts.input.Known && w.hasPromptText() {
+	if w.counts.input.N > 0 && w.hasPromptText() {
 		x.profile.learnInput(&x.request, float64(w.counts.input.N))
 	}
-	// An echoed prompt hides the text that came with it.
-	if w.counts.output.Known && s.shape.events() > 0 && !s.echo && !seen.hidesTokens(s) {
+	// A count under the events is wrong, and an echoed prompt hides the text that
+	// came with it.
+	if w.counts.output.Known && w.counts.output.N >= max(s.pieces, minLearnedTokens) && s.shape.events() > 0 && !s.echo && !seen.hidesTokens(s) {
 		x.profile.learnOutput(&s.shape, seen.tokens-seen.heldUnexplained)
 	}
 }

@@ -57,7 +57,7 @@ func (x *Exchange) RequestBody(p []byte, waited time.Duration) {
 	if x.request.Write(p); !x.request.Complete() || x.named {
 		return
 	}
-	if x.route.Choose != nil && x.status == 0 {
+	if x.route.Choose != nil && x.status/100 != 2 { // a success has begun to pass unread
 		if d := x.route.Choose(&x.request); d != nil {
 			x.meter.enter(x, d, x.arrived.Add(x.uploading))
 		}
@@ -143,7 +143,7 @@ func (x *Exchange) onEvent(e *wire.Event) {
 	if x.profile == nil {
 		x.profile = x.meter.profiles.of(x.model)
 	}
-	x.stream.add(e, x.profile.weights(), x.flows)
+	x.stream.add(e, x.profile.eventModel(), x.flows)
 }
 
 func (x *Exchange) setModel(model string) {

@@ -3,6 +3,7 @@ package meter
 import (
 	"math"
 	"time"
+	"unicode/utf8"
 )
 
 // An engine can make tokens before it shows any: it keeps text back that may
@@ -20,6 +21,8 @@ const (
 	// tool, and maxStepTokens for what one step of speculation yields.
 	maxToolHead   = 40
 	maxStepTokens = 8
+	// maxMarker is what a parser may swallow with no sign of it, such as <think>.
+	maxMarker = 3
 	// maxUnplaced is the share of a reply's tokens that may be of unknown time.
 	maxUnplaced = 0.1
 )
@@ -40,54 +43,58 @@ type head struct {
 
 // holdLimit is the most tokens that the known causes can have held back.
 func (w *worksheet) holdLimit(c *choice) float64 {
-	limit := max(w.x.stream.shape.stopBytes, c.leadingEmpty*maxStepTokens)
+	s := &w.x.stream
+	// The start of a text may be denser than the whole.
+	perCharacter := 1.5 * float64(valueOf(w.OutputTokens)) * s.shape.characterSize() / float64(max(s.bytes, 1))
+	limit := max(float64(s.shape.stopBytes)*min(max(perCharacter, 1), utf8.UTFMax), float64(c.leadingEmpty*maxStepTokens))
 	if c.toolFirst {
 		limit = max(limit, maxToolHead)
 	}
-	return float64(limit)
+	return limit
 }
 
 // findHead takes a choice's tokens, those shown by its first read, and the time
 // from that read to its last token.
 func (w *worksheet) findHead(c *choice, tokens, shown float64, span time.Duration) head {
 	var (
-		lead, limit = c.lead(), w.holdLimit(c)
-		wordByWord  = w.x.stream.shape.wordByWord()
+		shape, limit = &w.x.stream.shape, w.holdLimit(c)
 		// Both are the tokens made by the first output. The count gives an upper
-		// bound, as every later step made at least one.
-		byClock = 1 + (tokens-1)*lead.Seconds()/max(lead+span, 1).Seconds()
+		// bound, which is exact if every later step made one token.
+		byClock = c.madeByFirst(tokens, span)
 		byCount = tokens - float64(c.steps()-c.firstPieces)
 	)
-	believeClock := byClock >= 1.5
-	switch {
-	case limit == 0:
-		believeClock = believeClock && wordByWord && math.Abs(byClock-byCount) <= max(2, byCount/4)
-	case !wordByWord:
-		believeClock = believeClock && byClock <= shown+limit
+	explained := limit > 0 && byClock <= shown+limit
+	if shape.wordByWord() {
+		// In other scripts, one word is too often several tokens for this to show much.
+		agreed := shape.mostlyASCII() && math.Abs(byClock-byCount) <= byCount/4
+		if explained = agreed || byClock <= float64(c.firstPieces)+max(limit, maxMarker); explained && byClock >= 1.5 {
+			shown = float64(c.firstPieces)
+		}
 	}
-
-	if believeClock && wordByWord {
-		shown = float64(c.firstPieces)
-	}
+	believeClock, surplus := explained && byClock >= 1.5, max(byCount-shown, 0)
 
 	switch {
 	case believeClock && shown <= byClock+0.5 && byClock <= 1.15*byCount: // steps are not all of one length
-		h := head{lead: lead, tokens: 1, held: max(byClock-shown, 0)}
+		h := head{lead: c.lead(), tokens: 1, held: max(byClock-shown, 0)}
 		if !c.toolFirst && byClock <= 1+limit {
 			h.steps = byClock - 1
 		}
 		return h
 	case believeClock:
-		made := max(shown, min(byClock, byCount))
-		return head{tokens: made, held: made - shown}
-	case c.toolFirst:
-		countHasMarkup := w.counts.output.Known || w.learned > 0
-		return head{tokens: shown, unknown: countHasMarkup && min(byCount-shown, limit) > maxUnplaced*tokens}
-	case wordByWord && w.x.stream.shape.trails():
-		held := min(max(byCount-shown, 0), limit)
+		held := min(max(byClock-shown, 0), surplus)
 		return head{tokens: shown + held, held: held}
+	case shape.wordByWord() && surplus <= limit && (c.leadingEmpty > 0 || shape.trails() || c.toolFirst && byClock >= 1.5):
+		// The opening came too early or not at all, but something was plainly held.
+		return head{tokens: shown + surplus, held: surplus}
 	}
-	return head{tokens: shown}
+	countHasMarkup := w.counts.output.Known || w.learned > 0
+	return head{tokens: shown, unknown: c.toolFirst && countHasMarkup && min(surplus, limit) > maxUnplaced*tokens}
+}
+
+// madeByFirst is the tokens made by the first output, if the opening marks the
+// first of them and they came evenly.
+func (c *choice) madeByFirst(tokens float64, span time.Duration) float64 {
+	return 1 + (tokens-1)*c.lead().Seconds()/max(c.lead()+span, 1).Seconds()
 }
 
 // heldSteps is the steps that it took to make the text that a stop string keeps

@@ -45,6 +45,21 @@ func TestAStopStringDoesNotInflateTheSpeed(t *testing.T) {
 	}
 }
 
+// An intermediary sends the role a second early, and the engine holds nothing.
+func TestAnEarlyRoleDoesNotDeflateTheSpeed(t *testing.T) {
+	for _, kind := range textKinds {
+		for _, stepTokens := range []int{1, 2, 4} {
+			for _, body := range []string{streamedChat, `{"stream":true,"stop":["<|im_end|>"]}`} {
+				tokens := qwenTokens(t, strings.Join(passages(t, kind), "\n"))[:100]
+				s, tps := engine{step: .02, stepTokens: stepTokens, silent: true}.recite(rand.New(rand.NewPCG(1, 2)), tokens)
+				s.body = body
+				r := newBench(meter.Config{}).play(s.counted(9, 100))
+				checkWithin(t, fmt.Sprintf("%s, %d to a step, for %s: the speed", kind, stepTokens, body), value(r.OutputTPS), tps, .1)
+			}
+		}
+	}
+}
+
 func TestHeldTokensDoNotInflateALiveSpeed(t *testing.T) {
 	b := newBench(meter.Config{})
 	feed(b.begin(script{body: `{"stream":true,"stop":"Observation:"}`}), append(repeat(10, .5, .95, text("")), repeat(20, 1, 1.95, word)...)...)
@@ -73,6 +88,12 @@ func TestHeldTokens(t *testing.T) {
 		},
 		"reasoning that is left out, by the count alone": {
 			script{reads: slices.Concat(roleAt(8.95), closing(repeat(21, 9, 10, word), finish))}.counted(9, 181), "no_rate=hidden_tokens",
+		},
+		"a running count": {
+			script{reads: spread(25, .5, .98, func(i int) string {
+				return chunk(choice(0, `"content":"`+strings.Repeat("a", min(i/8, 1))+`"`, "") + "," + counts(100, i+1))
+			})},
+			"output_tps=50 decode_tps=53.12 prompt_tps=200 ttft_s=0.66",
 		},
 		"a tool's head":                   {script{reads: slices.Concat(roleAt(.4), call(1, 1.6, 12, "ab"))}.counted(9, 25), "output_tps=20 ttft_s=1"},
 		"a tool's head, after a wait":     {script{reads: slices.Concat(roleAt(0), call(3, 3.6, 12, "ab"))}.counted(9, 25), "output_tps=20"},

@@ -128,7 +128,7 @@ func (m *Meter) Begin(r *http.Request, at time.Time) *Exchange {
 	if x.route == nil {
 		return x
 	}
-	if x.route.Generates || x.route.Choose != nil {
+	if x.route.Generates {
 		x.request.Sample.Blocks = promptSampleBlocks
 	}
 	x.request.Open(x.route)

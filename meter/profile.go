@@ -1,6 +1,7 @@
 package meter
 
 import (
+	"cmp"
 	"math"
 	"slices"
 	"sync"
@@ -11,11 +12,16 @@ import (
 )
 
 const (
-	// maxProfiles bounds the models that a meter learns about, at 6 KiB each.
+	// maxProfiles bounds the models that a meter learns about, at 7 KiB each.
 	maxProfiles = 256
 	// trustedDeviation is the most uncertainty, as a share of a learned count,
 	// at which that count is used in place of the tokenizer's.
 	trustedDeviation = 0.1
+	// minLearnedTokens leaves out replies too short to be typical of a model's text.
+	minLearnedTokens = 10
+	minLearnedEvents = 5
+	// familiarBytes of a class are enough to learn its weights from.
+	familiarBytes = 50
 	// cacheMemory is how many replies in a row may leave the cache out before
 	// the server is no longer taken to report it.
 	cacheMemory = 1000
@@ -41,21 +47,21 @@ func (ps *profiles) of(model string) *profile {
 // A profile is what one model's counted replies have shown of it. It keeps
 // numbers only. The zero value knows nothing yet.
 type profile struct {
-	// published is a copy of output's weights, so that an event takes no lock.
-	published atomic.Pointer[outputWeights]
+	// published is replaced whole, so that an event takes no lock.
+	published atomic.Pointer[eventModel]
 
 	mu            sync.Mutex     // guards the rest
 	output, input *regress.Model // nil until there is something to learn
+	// seenBytes is the text that output has learned from, by class.
+	seenBytes [wire.Classes]float64
+	// perEvent is a moving mean of the streams' tokens to an event, and
+	// perEventError that of how far each was from it, as a share.
+	perEvent, perEventError float64
 	// cacheReports has the replies left before each API's reports are forgotten.
 	cacheReports map[string]int
 }
 
-func (p *profile) weights() *outputWeights {
-	if w := p.published.Load(); w != nil {
-		return w
-	}
-	return priorOutputWeights
-}
+func (p *profile) eventModel() *eventModel { return cmp.Or(p.published.Load(), priorEventModel) }
 
 func (p *profile) learnOutput(h *shape, tokens float64) {
 	p.mu.Lock()
@@ -63,8 +69,24 @@ func (p *profile) learnOutput(h *shape, tokens float64) {
 	if p.output == nil {
 		p.output = regress.New(outputPriors)
 	}
-	p.output.Observe(h.features[:], tokens-float64(h.plain), countNoise(tokens))
-	p.published.Store(new(outputWeights(p.output.Weights())))
+	inEvents := tokens - float64(h.plain)
+	p.output.Observe(h.features[:], inEvents, countNoise(tokens))
+	if h.events() >= minLearnedEvents && h.mostlyASCII() { // split characters would raise it
+		ratio := max(inEvents-1, 1) / float64(h.events()-1) // the first step makes one token
+		p.perEvent = cmp.Or(p.perEvent, ratio)
+		p.perEventError += (math.Abs(ratio/p.perEvent-1) - p.perEventError) / 3
+		p.perEvent += (ratio - p.perEvent) / 3
+	}
+
+	model := &eventModel{weights: [outputFeatures]float64(p.output.Weights())}
+	if p.perEvent > 1.5 && p.perEventError <= trustedDeviation {
+		model.perEvent = p.perEvent
+	}
+	for _, class := range []wire.Class{wire.Digit, wire.TwoByte, wire.ThreeByte, wire.CJK} {
+		p.seenBytes[class] += h.bytesOf(class)
+		model.unfamiliar[class] = p.seenBytes[class] < familiarBytes
+	}
+	p.published.Store(model)
 }
 
 // estimateOutput reports false until the model has counted replies like this one.
@@ -80,7 +102,7 @@ func (p *profile) estimateOutput(h *shape) (tokens float64, trusted bool) {
 }
 
 // countNoise is how far the true counts of texts of one shape differ.
-func countNoise(tokens float64) float64 { return math.Hypot(0.03*tokens, 1) }
+func countNoise(tokens float64) float64 { return math.Hypot(0.04*tokens, 1) }
 
 // A prompt's tokens are a weighted sum of what its template adds, and then of
 // its bytes by class.

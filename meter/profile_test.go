@@ -63,6 +63,34 @@ func TestAFewCountedRepliesMakeLiveFiguresRight(t *testing.T) {
 	}
 }
 
+func TestAnUnfamiliarScriptIsTakenToHaveTheUsualTokensToAnEvent(t *testing.T) {
+	for _, kind := range []string{"chinese", "russian", "hindi", "digits"} {
+		t.Run(kind, func(t *testing.T) {
+			b, e, random := newBench(meter.Config{}), engines["speculative"], rand.New(rand.NewPCG(1, 2))
+			e.silent = false
+			english := qwenTokens(t, strings.Join(passages(t, "english"), "\n"))
+			for range 3 {
+				s, _ := e.recite(random, english)
+				b.play(s.counted(10, len(english)))
+			}
+			tokens := qwenTokens(t, strings.Join(passages(t, kind), "\n"))
+			s, _ := e.recite(random, tokens)
+			checkWithin(t, "the estimate", float64(*b.play(s).OutputTokens), float64(len(tokens)), .1)
+		})
+	}
+}
+
+func TestOneScriptDoesNotSpoilAnother(t *testing.T) {
+	for _, kind := range textKinds {
+		b, e, random := newBench(meter.Config{}), engines["speculative"], rand.New(rand.NewPCG(1, 2))
+		b.teach(t, e, random, kind)
+		tokens := qwenTokens(t, strings.Join(passages(t, "english"), "\n"))
+		s, _ := e.recite(random, tokens)
+		feed(b.begin(s), s.reads...)
+		checkWithin(t, "the live count after "+kind, float64(b.InFlight(at(99))[0].OutputTokens), float64(len(tokens)), .1)
+	}
+}
+
 func TestWithNoHistoryAWordIsAToken(t *testing.T) {
 	for _, kind := range textKinds {
 		t.Run(kind, func(t *testing.T) {
@@ -72,6 +100,34 @@ func TestWithNoHistoryAWordIsAToken(t *testing.T) {
 			checkWithin(t, "the estimate", float64(*r.OutputTokens), float64(len(tokens)), .01)
 			expect(t, r, fmt.Sprintf("token_source=estimate output_tps~%v", tps))
 		})
+	}
+}
+
+func TestAStopStringDoesNotHideSpeculation(t *testing.T) {
+	for _, kind := range []string{"english", "code"} {
+		for _, stepTokens := range []int{1, 2, 3} {
+			for _, held := range []string{"", "Observation:"} {
+				tokens := qwenTokens(t, strings.Join(passages(t, kind), "\n"))
+				s, _ := engine{step: .1, stepTokens: stepTokens, roleAt: 1, silent: true, stop: held}.recite(rand.New(rand.NewPCG(1, 2)), tokens)
+				s.body = `{"stream":true,"stop":"Observation:"}`
+				what := fmt.Sprintf("%s, %d to a step, holding %q: the estimate", kind, stepTokens, held)
+				checkWithin(t, what, float64(*newBench(meter.Config{}).play(s).OutputTokens), float64(len(tokens)), .05)
+			}
+		}
+	}
+}
+
+func TestShortRepliesDoNotSpoilWhatIsLearned(t *testing.T) {
+	for answer, tokens := range map[string]int{"Yes": 2, "The report was sent to the wrong office last week.": 12} {
+		b := newBench(meter.Config{})
+		for range 300 {
+			b.play(wholeReply(1, `{"model":"m","choices":[{"message":{"content":"`+answer+`"},"finish_reason":"stop"}],`+counts(9, tokens)+`}`))
+		}
+		for event, want := range map[string]float64{word: 100, text(" one two three"): 300} {
+			before, x := b.tokens, b.begin(script{})
+			feed(x, repeat(100, 1, 2, event)...)
+			checkWithin(t, "the live count after "+answer, float64(b.tokens-before), want, .15)
+		}
 	}
 }
 
@@ -125,6 +181,14 @@ func TestLiveSpeed(t *testing.T) {
 	}
 }
 
+func TestAVocabularyUnlikeThePriorIsLearned(t *testing.T) {
+	b, event := newBench(meter.Config{}), text(" one two three")
+	for range 3 {
+		b.play(script{reads: closing(repeat(30, 1, 2, event), finish, usage(9, 150))})
+	}
+	checkWithin(t, "the estimate", float64(*b.play(script{reads: closing(repeat(100, 1, 2, event), finish)}).OutputTokens), 500, .1)
+}
+
 func TestARunningStreamGainsFromWhatIsLearned(t *testing.T) {
 	b, digits := newBench(meter.Config{}), text("123")
 	x := b.begin(script{})
@@ -146,6 +210,7 @@ func TestOddRepliesDoNotSpoilWhatIsLearned(t *testing.T) {
 		"hidden tokens":       {reads: closing(repeat(50, 1, 2, word), finish, usage(9, 5000))},
 		"a few hidden tokens": {reads: closing(repeat(50, 1, 2, word), finish, usage(9, 110))},
 		"hidden reasoning":    {reads: closing(repeat(50, 1, 2, word), finish, usage(9, 150, `,"reasoning_tokens":100`))},
+		"zeros":               {reads: closing(repeat(50, 1, 2, word), finish, usage(0, 0))},
 		"an error":            {reads: closing(repeat(50, 1, 2, word), data(`{"error":{}}`), usage(9, 100))},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -155,6 +220,7 @@ func TestOddRepliesDoNotSpoilWhatIsLearned(t *testing.T) {
 			}
 			b.play(odd)
 			expect(t, b.play(script{reads: closing(repeat(100, 1, 2, word), finish)}), "output_tokens~100")
+			checkWithin(t, "the input", float64(*b.last().InputTokens), 10, .1)
 		})
 	}
 }

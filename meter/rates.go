@@ -93,6 +93,14 @@ type view struct {
 
 func (v view) rate() float64 { return max(v.tokens-v.ahead, 0) / v.span.Seconds() }
 
+// heldSeconds is how long the engine had been generating by the first output.
+func (v view) heldSeconds() float64 {
+	if v.lead > 0 || v.held == 0 {
+		return v.lead.Seconds()
+	}
+	return v.held / v.readers / v.rate()
+}
+
 func (w *worksheet) readersView() view {
 	s, hidden := &w.x.stream, w.hiddenReasoning()
 	v := view{tokens: float64(valueOf(w.OutputTokens) - hidden)}
@@ -127,16 +135,17 @@ func (w *worksheet) readersView() view {
 // headOf takes the tokens of all choices, less the hidden ones.
 func (w *worksheet) headOf(c *choice, tokens float64, hidden int, span time.Duration) head {
 	s := &w.x.stream
-	shown := float64(c.firstPieces)
-	switch {
-	case c.firstCount > hidden:
-		return head{tokens: float64(c.firstCount - hidden)}
-	case c.firstCount > 0:
-		return head{tokens: float64(c.firstCount)}
-	case tokens > 1.25*float64(s.pieces)+2 && s.bytes > 0:
+	shown, own := float64(c.firstPieces), tokens*float64(c.pieces)/float64(s.pieces)
+	if made := float64(c.firstCount); made > 0 {
+		if c.firstCount > hidden {
+			made -= float64(hidden)
+		}
+		return head{tokens: made, held: max(min(made, c.madeByFirst(own, span))-shown, 0)}
+	}
+	if tokens > 1.25*float64(s.pieces)+2 && s.bytes > 0 {
 		shown = max(tokens*float64(c.firstBytes)/float64(s.bytes), 1)
 	}
-	return w.findHead(c, tokens*float64(c.pieces)/float64(s.pieces), shown, span)
+	return w.findHead(c, own, shown, span)
 }
 
 // objection returns the reason why the view's rate would be wrong, if so.
@@ -176,10 +185,10 @@ func (w *worksheet) fillPromptRate(seen view) {
 	prefill, source := n.prefill.Seconds(), PromptRateEngine
 	if prefill == 0 {
 		// Tokens made before the first that was shown would pass for prefill.
-		if w.TTFTSeconds == nil || w.NoRate == NoRateHiddenTokens || w.hiddenReasoning() > 0 || seen.held >= 1 && seen.lead == 0 {
+		if w.TTFTSeconds == nil || w.NoRate == NoRateHiddenTokens || w.hiddenReasoning() > 0 {
 			return
 		}
-		prefill, source = *w.TTFTSeconds-seen.lead.Seconds(), PromptRateTTFT
+		prefill, source = *w.TTFTSeconds-seen.heldSeconds(), PromptRateTTFT
 	}
 	if !n.cached.Known {
 		source = PromptRateApparent

@@ -17,19 +17,32 @@ const (
 	// toolCallCount stands for the markup around a call, which parsers swallow.
 	toolCallCount = manyWordBytes + wire.Classes
 	// heldStepCount is the steps that a stop string seems to have left unsent.
-	heldStepCount  = toolCallCount + 1
-	outputFeatures = heldStepCount + 1
+	heldStepCount = toolCallCount + 1
+	// finishCount stands for end-of-turn tokens.
+	finishCount    = heldStepCount + 1
+	outputFeatures = finishCount + 1
 )
 
-type outputWeights = [outputFeatures]float64
+// maxTokenBytes is the size of a long token.
+const maxTokenBytes = 24
+
+// An eventModel turns an event's text into tokens. It never changes.
+type eventModel struct {
+	weights [outputFeatures]float64
+	// perEvent is the model's tokens to an event if they are steadily several, or 0.
+	// It stands in for the weights of the classes that are unfamiliar: those that
+	// vocabularies disagree on, and that no counted reply has had much of.
+	perEvent   float64
+	unfamiliar [wire.Classes]bool
+}
 
 // tokensPerByte is about the middle of what common vocabularies do.
 var tokensPerByte = [wire.Classes]regress.Prior{
-	wire.First:       {Mean: 1, Deviation: 0.3},
-	wire.Letter:      {Mean: 0.09, Deviation: 0.08},
+	wire.First:       {Mean: 1, Deviation: 0.15},
+	wire.Letter:      {Mean: 0.09, Deviation: 0.04},
 	wire.Digit:       {Mean: 0.7, Deviation: 0.4},
 	wire.Punctuation: {Mean: 0.6, Deviation: 0.3},
-	wire.Blank:       {Mean: 0.6, Deviation: 0.25},
+	wire.Blank:       {Mean: 0.55, Deviation: 0.1},
 	wire.Newline:     {Mean: 0.6, Deviation: 0.5},
 	wire.TwoByte:     {Mean: 0.1, Deviation: 0.2},
 	wire.ThreeByte:   {Mean: 0.1, Deviation: 0.25},
@@ -43,12 +56,14 @@ var outputPriors = func() []regress.Prior {
 		priors[oneWordBytes+class], priors[manyWordBytes+class] = regress.Prior{Deviation: p.Deviation}, p
 	}
 	priors[oneWordBytes+wire.First] = regress.Prior{Mean: 1, Deviation: 0.1}
+	priors[oneWordBytes+wire.Letter].Deviation = 0.1
 	priors[toolCallCount] = regress.Prior{Deviation: 15}
 	priors[heldStepCount] = regress.Prior{Mean: 1, Deviation: 0.5}
+	priors[finishCount] = regress.Prior{Deviation: 1.5}
 	return priors
 }()
 
-var priorOutputWeights = (*outputWeights)(regress.New(outputPriors).Weights())
+var priorEventModel = &eventModel{weights: [outputFeatures]float64(regress.New(outputPriors).Weights())}
 
 // A shape is what a reply's events say of its size in tokens, short of a count.
 type shape struct {
@@ -57,42 +72,69 @@ type shape struct {
 	// and empty events.
 	plain int
 
+	// unfamiliarBytes of the bytes are of classes that the model has not shown.
+	// tookPerEvent says that an event was given its usual tokens for that.
+	bytes, unfamiliarBytes int
+	tookPerEvent           bool
+
 	// stopBytes is the request's longest stop string. vLLM keeps all but one
 	// character of so much text back, so that one token's event shows the end of
 	// one word and the start of the next.
 	stopBytes int
-	// words sums the events' words, up to three each. cutWords counts the events
-	// that start inside a word and go on to another.
-	words, cutWords int
+	// cutWords counts the events that start inside a word and go on to another.
+	cutWords int
+	// bySize is the tokens that the text would usually have, however it is cut.
+	bySize float64
 }
 
-// add takes an event's output, and returns its tokens by the given weights.
-func (h *shape) add(news *wire.Choice, weights *outputWeights) (tokens float64) {
-	text := &news.Text
+// add takes an event's output, and returns its tokens by the given model.
+func (h *shape) add(news *wire.Choice, model *eventModel) (tokens float64) {
+	text, weights := &news.Text, &model.weights
 	many := text.Words > 1
-	if many && h.stopBytes > 1 {
-		many = h.words >= 2*h.events() && h.words > 0
-		if !text.StartsBlank {
+	if h.stopBytes > 1 {
+		if many && !text.StartsBlank {
 			h.cutWords++
 		}
+		// Once words are seen to be cut, only its size can show that a stream has
+		// several tokens to an event.
+		many = many && (!h.trails() || h.bySize > 1.5*float64(h.events()))
+		h.addSize(text, weights)
 	}
-	h.words += min(text.Words, 3)
 
 	group := oneWordBytes
 	if many {
 		group = manyWordBytes
 	}
+	bytes := news.Answer + news.Reasoning
+	h.bytes += bytes
 	for class, n := range text.Bytes {
 		h.features[group+class] += float64(n)
 		tokens += weights[group+class] * float64(n)
+		if model.unfamiliar[class] {
+			h.unfamiliarBytes += n
+		}
+	}
+	// The longest events are buffered text, not one step of the engine.
+	if model.perEvent > 0 && h.unfamiliar() && float64(bytes) <= maxTokenBytes*model.perEvent {
+		tokens, h.tookPerEvent = model.perEvent, true
 	}
 	h.features[toolCallCount] += float64(news.ToolCalls)
 	return tokens + weights[toolCallCount]*float64(news.ToolCalls)
 }
 
+func (h *shape) addSize(text *wire.Text, weights *[outputFeatures]float64) {
+	const firstByte = 0.3 // of a cut word, which starts no token
+	h.bySize += firstByte
+	for class := wire.First + 1; class < wire.Classes; class++ {
+		h.bySize += weights[manyWordBytes+class] * float64(text.Bytes[class])
+	}
+}
+
 func (h *shape) oneWordEvents() int  { return int(h.features[oneWordBytes+wire.First]) }
 func (h *shape) manyWordEvents() int { return int(h.features[manyWordBytes+wire.First]) }
 func (h *shape) events() int         { return h.oneWordEvents() + h.manyWordEvents() }
+
+func (h *shape) unfamiliar() bool { return 3*h.unfamiliarBytes > h.bytes }
 
 // wordByWord reports whether the stream looks like a token to an event. It
 // allows for a few events that a busy server merged.
@@ -108,6 +150,21 @@ func (h *shape) manyWordTextBytes() (sum float64) {
 	return sum
 }
 
+func (h *shape) bytesOf(class wire.Class) float64 {
+	return h.features[oneWordBytes+class] + h.features[manyWordBytes+class]
+}
+
+// characterSize is the mean bytes of a character.
+func (h *shape) characterSize() float64 {
+	bytes, characters := 1.0, 1.0
+	for class := wire.First + 1; class < wire.Classes; class++ {
+		bytes, characters = bytes+h.bytesOf(class), characters+h.bytesOf(class)/float64(class.Size())
+	}
+	return bytes / characters
+}
+
+func (h *shape) mostlyASCII() bool { return h.characterSize() < 1.1 }
+
 // mostPerByte is a generous bound on tokensPerByte, in any vocabulary. Digits
 // get over one, for the blanks between them.
 var mostPerByte = [wire.Classes]float64{
@@ -120,7 +177,7 @@ var mostPerByte = [wire.Classes]float64{
 func (h *shape) mostTokens(events, bytes int) float64 {
 	tokens, classified := mostPerByte[wire.Letter], 1.0
 	for class := wire.First + 1; class < wire.Classes; class++ {
-		n := h.features[oneWordBytes+class] + h.features[manyWordBytes+class]
+		n := h.bytesOf(class)
 		tokens, classified = tokens+n*mostPerByte[class], classified+n
 	}
 	return max(2*float64(events), float64(bytes)*tokens/classified) + 16

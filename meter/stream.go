@@ -83,15 +83,15 @@ func (s *stream) counted() bool {
 	return !slices.ContainsFunc(s.choices, func(c choice) bool { return c.uncounted > 0 })
 }
 
-// add takes an event. The weights estimate its tokens if it has no count.
-func (s *stream) add(e *wire.Event, weights *outputWeights, flows []Flow) {
+// add takes an event. The model estimates its tokens if it has no count.
+func (s *stream) add(e *wire.Event, model *eventModel, flows []Flow) {
 	before := s.pieces
 	for i := range e.Choices {
 		news := &e.Choices[i]
 		c := s.choice(news.Index)
 		if news.HasOutput() {
 			s.addOutput(c, news, flows)
-			s.addTokens(c, news, weights)
+			s.addTokens(c, news, model)
 		} else if !news.Finished {
 			c.addSilent(news, s.now)
 		}
@@ -112,7 +112,7 @@ func (s *stream) add(e *wire.Event, weights *outputWeights, flows []Flow) {
 		s.recent.start(s.liveTokens())
 	}
 	if s.done = s.done || e.Done; e.Failed {
-		s.failed, s.rejected = true, e.Rejected
+		s.failed, s.rejected = true, s.rejected || e.Rejected
 	}
 }
 
@@ -163,14 +163,14 @@ func (s *stream) addOutput(c *choice, news *wire.Choice, flows []Flow) {
 }
 
 // addTokens counts or estimates the output that addOutput has just taken.
-func (s *stream) addTokens(c *choice, news *wire.Choice, weights *outputWeights) {
+func (s *stream) addTokens(c *choice, news *wire.Choice, model *eventModel) {
 	listed := max(news.TokenIDs, news.Logprobs)
 	if s.echo && c.pieces == 1 {
 		listed = 1 // after the prompt
 	}
 	tokens := float64(listed)
 	if s.shape.plain += listed; listed == 0 {
-		tokens = s.shape.add(news, weights)
+		tokens = s.shape.add(news, model)
 	}
 
 	if news.TokenIDs > 0 && c.uncounted == 0 {

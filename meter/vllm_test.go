@@ -21,6 +21,12 @@ func TestWhoIsBlamedForAnErrorInsideA200(t *testing.T) {
 			only(data(`{"error": {"message": "EngineCore encountered an issue.", "type": "BadRequestError", "code": 400}}`)),
 			"outcome=upstream_error slo_ttft=missed",
 		},
+		"a dead engine of the older kind": {only(data(`{"error":{"message":"Background loop has errored already.","code":400}}`)), "outcome=upstream_error"},
+		"a timeout":                       {only(data(`{"error":{"message":"timeout","code":408}}`)), "outcome=upstream_error"},
+		"a mistake, and then its summary": {
+			only(event("error", `"error":{"type":"invalid_request_error"},`) + event("response.failed", `"response":{"status":"failed"},`)).to("/v1/responses"),
+			"outcome=client_error",
+		},
 		"a crash with no message": {only(data(`{"error": {"message": "", "type": "BadRequestError", "code": 400}}`)), "outcome=upstream_error"},
 		"a 500 of the wrong type": {only(data(`{"error":{"code":500,"type":"invalid_request_error"}}`)), "outcome=upstream_error"},
 		"a mistake after output":  {script{reads: closing(repeat(5, 1, 2, word), data(mistake), done)}, "outcome=upstream_error"},
@@ -76,8 +82,9 @@ func TestInvocations(t *testing.T) {
 		"embeddings":             {invoke(`{"input":["a"]}`, wholeReply(1, vectors)), "endpoint=embeddings input_tokens=9 output_tokens=- concurrency=-"},
 		"embeddings of messages": {invoke(wholeChat, wholeReply(1, vectors)), "endpoint=embeddings input_tokens=9 output_tokens=-"},
 		"a failure":              {invoke(streamedChat, script{status: 503, end: 1}), "endpoint=chat outcome=upstream_error"},
-		"another API":            {invoke(`{"instances":[[1]]}`, wholeReply(1, `[1]`)), "endpoint=other outcome=ok"},
-		"not JSON":               {invoke("1,2,3", wholeReply(1, "0.5")), "endpoint=other outcome=ok"},
+		"an outage, so that its body is not read": {invoke(" ", script{status: 502, end: 1}), "endpoint=chat outcome=upstream_error"},
+		"another API": {invoke(`{"instances":[[1]]}`, wholeReply(1, `[1]`)), "endpoint=other outcome=ok"},
+		"not JSON":    {invoke("1,2,3", wholeReply(1, "0.5")), "endpoint=other outcome=ok"},
 	})
 }
 

@@ -16,7 +16,7 @@ type Dialect struct {
 	Generates bool
 	// StreamsByDefault is true where a request must opt out of a stream.
 	StreamsByDefault bool
-	// Choose is set, and nothing else, on a route that serves several APIs. It
+	// Choose is set, in place of a schema, on a route that serves several APIs. It
 	// returns the dialect of a complete request, or nil for one that has none.
 	Choose func(*Request) *Dialect
 

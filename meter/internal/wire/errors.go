@@ -1,7 +1,8 @@
 package wire
 
 import (
-	"bytes"
+	"net/http"
+	"regexp"
 
 	"github.com/tpsproxy/tpsproxy/internal/jsonscan"
 )
@@ -30,19 +31,21 @@ var errorObject = func() fields {
 	return all
 }()
 
+var engineDeath = regexp.MustCompile(`EngineCore|Engine loop|Background loop`)
+
 var errorDetails = fields{
 	"code": {Value: func(d *document, v value) {
-		switch status, _ := v.Uint(); status / 100 {
-		case 4:
-			d.blame = max(d.blame, blamesRequest)
-		case 5:
+		switch status, _ := v.Uint(); {
+		case status/100 == 5, status == http.StatusRequestTimeout: // the request was in by then
 			d.blame = blamesEngine
+		case status/100 == 4:
+			d.blame = max(d.blame, blamesRequest)
 		}
 	}},
-	// vLLM 0.10 gives every failure in a stream the code and type of a bad
-	// request. Its engine's death names EngineCore, and a crash has no message.
+	// Up to 0.10, vLLM gives every failure in a stream the code and type of a bad
+	// request. Only the message tells its own apart, and a crash has none.
 	"message": {Value: func(d *document, v value) {
-		if v.Kind == jsonscan.String && (len(v.Raw) == 0 || bytes.Contains(v.Raw, []byte("EngineCore"))) {
+		if v.Kind == jsonscan.String && (len(v.Raw) == 0 || engineDeath.Match(v.Raw)) {
 			d.blame = blamesEngine
 		}
 	}},

@@ -1,8 +1,8 @@
 package wire
 
 // invocations is SageMaker's one route, on which vLLM serves whichever API the
-// request's body fits.
-var invocations = &Dialect{Choose: func(r *Request) *Dialect {
+// request's body fits. A request that fails before its body is read counts as chat.
+var invocations = &Dialect{Endpoint: chat.Endpoint, Generates: true, Choose: func(r *Request) *Dialect {
 	switch r.promptMember {
 	case messagesMember:
 		return chatInvocation

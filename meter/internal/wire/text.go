@@ -25,6 +25,19 @@ const (
 	Classes = iota
 )
 
+// Size is the bytes of a character of the class.
+func (c Class) Size() int {
+	switch c {
+	case TwoByte:
+		return 2
+	case ThreeByte, CJK:
+		return 3
+	case FourByte:
+		return 4
+	}
+	return 1
+}
+
 // continuation stands for the later bytes of a character.
 const continuation Class = Classes
 
