@@ -63,15 +63,17 @@ func (w *worksheet) findHead(c *choice, tokens, shown float64, span time.Duratio
 		byClock = c.madeByFirst(tokens, span)
 		byCount = tokens - float64(c.steps()-c.firstPieces)
 	)
-	explained := limit > 0 && byClock <= shown+limit
+	waited := byClock >= 1.5 // half a step or more
+	believeClock := waited && limit > 0 && byClock <= shown+limit
 	if shape.wordByWord() {
 		// In other scripts, one word is too often several tokens for this to show much.
 		agreed := shape.mostlyASCII() && math.Abs(byClock-byCount) <= byCount/4
-		if explained = agreed || byClock <= float64(c.firstPieces)+max(limit, maxMarker); explained && byClock >= 1.5 {
+		believeClock = waited && (agreed || byClock <= float64(c.firstPieces)+max(limit, maxMarker))
+		if believeClock {
 			shown = float64(c.firstPieces)
 		}
 	}
-	believeClock, surplus := explained && byClock >= 1.5, max(byCount-shown, 0)
+	surplus := max(byCount-shown, 0)
 
 	switch {
 	case believeClock && shown <= byClock+0.5 && byClock <= 1.15*byCount: // steps are not all of one length
@@ -83,7 +85,7 @@ func (w *worksheet) findHead(c *choice, tokens, shown float64, span time.Duratio
 	case believeClock:
 		held := min(max(byClock-shown, 0), surplus)
 		return head{tokens: shown + held, held: held}
-	case shape.wordByWord() && surplus <= limit && (c.leadingEmpty > 0 || shape.trails() || c.toolFirst && byClock >= 1.5):
+	case shape.wordByWord() && surplus <= limit && (c.leadingEmpty > 0 || shape.trails() || c.toolFirst && waited):
 		// The opening came too early or not at all, but something was plainly held.
 		return head{tokens: shown + surplus, held: surplus}
 	}

@@ -89,18 +89,14 @@ func compareWithBenchServe(b *testing.B, engine *rig.Engine, streams int) {
 
 // compareHeldTokens sets the speed of short replies against the engine's clock.
 func compareHeldTokens(b *testing.B, engine *rig.Engine) {
-	const (
-		stop = `"max_tokens":25,"stop":["narrow steps, trimmed the wick"]`
-		tool = `"max_tokens":80,"tool_choice":"required","tools":[{"type":"function","function":{"name":"get_weather","strict":true,"parameters":` +
-			`{"type":"object","properties":{"city":{"enum":["Rio de Janeiro"]}},"required":["city"],"additionalProperties":false}}}]`
-	)
+	const stop = `"max_tokens":25,"stop":["narrow steps, trimmed the wick"]`
 	c, d := newClient(b, engine), deviations{}
 	for _, passage := range rig.Passages(b, "english") {
 		chat := `"messages":` + string(load.Messages("", "Repeat this: "+passage))
 		for name, r := range map[string]meter.Record{
 			"stop_chat":        c.stream(b, "/v1/chat/completions", chat, stop, withUsage),
 			"stop_completions": c.stream(b, "/v1/completions", prompt(rig.Recital(passage)), stop, withUsage),
-			"tool_call":        c.stream(b, "/v1/chat/completions", chat, tool, withUsage),
+			"tool_call":        c.stream(b, "/v1/chat/completions", chat, rig.ToolCall, withUsage),
 		} {
 			if r.RateSource == meter.RateObserved {
 				d.addPercent(name, *r.OutputTPS, *r.EngineOutputTPS)

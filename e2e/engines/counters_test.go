@@ -14,8 +14,6 @@ const (
 	streamed = `"stream":true,`
 	counted  = `"stream":true,"stream_options":{"include_usage":true},`
 	endless  = `"max_tokens":1500,"extra_body":{"ignore_eos":true}`
-	toolCall = `"max_tokens":80,"tool_choice":"required","tools":[{"type":"function","function":{"name":"get_weather","strict":true,` +
-		`"parameters":{"type":"object","properties":{"city":{"enum":["Rio de Janeiro"]}},"required":["city"],"additionalProperties":false}}}]`
 )
 
 // A pythonUser can set each record against the engine's own metrics.

@@ -22,7 +22,7 @@ func TestVLLM(t *testing.T) {
 	u.tryCalls(t)
 
 	t.Run("python/a tool call", func(t *testing.T) {
-		items, r := u.checkCall(t, chatCall("What is the weather in Rio?", streamed+toolCall))
+		items, r := u.checkCall(t, chatCall("What is the weather in Rio?", streamed+rig.ToolCall))
 		named := slices.ContainsFunc(items, func(i item) bool { return strings.Contains(i.raw, `"name":"get_weather"`) })
 		if !named || r.FinishReason != "tool_calls" || r.OutputTPS == nil {
 			t.Errorf("the client saw the tool's name: %v; the record is %s", named, describe(r))

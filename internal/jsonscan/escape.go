@@ -71,15 +71,6 @@ type Length struct {
 	code      rune
 }
 
-// Add returns how many bytes of text the next piece completes.
-func (l *Length) Add(raw []byte) (n int) {
-	for _, c := range raw {
-		_, size := l.Next(c)
-		n += size
-	}
-	return n
-}
-
 // Next takes one escaped byte. It returns how many bytes of UTF-8 that completes,
 // and the first of them.
 func (l *Length) Next(c byte) (first byte, size int) {

@@ -23,7 +23,13 @@ var logged = []string{"a", "b", "a.a", "a.b", "a[]", "a[].b", "a[][]", "[]", "[]
 
 var logSchema = func() *Schema[log] {
 	fields := Fields[log]{"t": {
-		Text: func(l *log, raw []byte) { l.text, l.bytes = append(l.text, raw...), l.bytes+l.length.Add(raw) },
+		Text: func(l *log, raw []byte) {
+			l.text = append(l.text, raw...)
+			for _, c := range raw {
+				_, size := l.length.Next(c)
+				l.bytes += size
+			}
+		},
 		Value: func(l *log, v Value) {
 			if text := Unescape(nil, l.text); v.Kind == String {
 				l.found = append(l.found, fmt.Sprintf("t=%q", text))

@@ -23,3 +23,8 @@ func Recital(text string) string {
 	runes := []rune(text)
 	return strings.Repeat(text+"\n\n", 3) + strings.TrimSpace(string(runes[:len(runes)/5]))
 }
+
+// ToolCall is the members of a chat request that force one short call to
+// get_weather, even from a model that knows nothing of tools.
+const ToolCall = `"max_tokens":80,"tool_choice":"required","tools":[{"type":"function","function":{"name":"get_weather","strict":true,` +
+	`"parameters":{"type":"object","properties":{"city":{"enum":["Rio de Janeiro"]}},"required":["city"],"additionalProperties":false}}}]`
