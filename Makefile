@@ -1,9 +1,11 @@
 export TPSPROXY_TOOLS ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/tpsproxy-tools
 LINT = $(TPSPROXY_TOOLS)/lint/bin/golangci-lint run
 PYLINT = $(TPSPROXY_TOOLS)/pylint/bin
+APIDIFF = $(TPSPROXY_TOOLS)/apidiff
+MODULE = github.com/tpsproxy/tpsproxy
 FUZZTIME ?= 2m
 
-.PHONY: build test race lint e2e soak fuzz accuracy bench generate
+.PHONY: build test race lint api release e2e soak fuzz accuracy bench generate
 
 build:
 	CGO_ENABLED=0 go build -trimpath ./cmd/tpsproxy
@@ -20,6 +22,16 @@ lint:
 	cd e2e && go vet ./... && $(LINT)
 	$(PYLINT)/ruff check --no-cache e2e && $(PYLINT)/ruff format --no-cache --check e2e
 	$(PYLINT)/mypy --strict --cache-dir=/dev/null --python-executable=$(TPSPROXY_TOOLS)/vllm/bin/python e2e
+
+# apidiff exits 0 even when it finds a break, so any output is the failure.
+api:
+	go -C e2e build -o $(APIDIFF) golang.org/x/exp/cmd/apidiff
+	breaks=$$($(APIDIFF) -m -incompatible .ci/released-api $(MODULE)) && echo "$$breaks" && test -z "$$breaks"
+
+# Makes today's exported Go API and public names the ones that must stay.
+release: api
+	go test ./cmd/tpsproxy -run=TestReleasedNamesStay -release
+	GOFLAGS=-trimpath $(APIDIFF) -m -w .ci/released-api $(MODULE)
 
 # One package at a time, so that engines do not compete for the CPU.
 e2e:

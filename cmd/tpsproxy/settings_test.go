@@ -107,15 +107,7 @@ func TestMistakesInTheCall(t *testing.T) {
 }
 
 func TestHelpAndVersion(t *testing.T) {
-	printed := func(words ...string) string {
-		in := spawn(t, nil, words...)
-		if status := in.status(); status != 0 {
-			t.Errorf("%s exits %d", words, status)
-		}
-		text, _ := in.said()
-		return text
-	}
-	help := printed("-h")
+	help := printed(t, "-h")
 	for _, s := range allSettings() {
 		if !strings.Contains(help, "-"+s.flag()+", "+envPrefix+s.name) {
 			t.Errorf("-h leaves out %s", s.name)
@@ -125,11 +117,11 @@ func TestHelpAndVersion(t *testing.T) {
 		}
 	}
 	for _, c := range commands() {
-		if !strings.Contains(help, c.summary) || !strings.Contains(printed("help", c.name), "tpsproxy ") {
+		if !strings.Contains(help, c.summary) || !strings.Contains(printed(t, "help", c.name), "tpsproxy ") {
 			t.Errorf("%s has no help", c.name)
 		}
 	}
-	if version := printed("version"); !strings.HasPrefix(version, "tpsproxy ") || version != printed("--version") {
+	if version := printed(t, "version"); !strings.HasPrefix(version, "tpsproxy ") || version != printed(t, "--version") {
 		t.Errorf("the version is %q", version)
 	}
 }
