@@ -12,7 +12,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/tpsproxy/tpsproxy/internal/quickconn"
+	"github.com/tpsproxy/tpsproxy/internal/common/quickconn"
 )
 
 const (

@@ -13,7 +13,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/tpsproxy/tpsproxy/internal/quickconn"
+	"github.com/tpsproxy/tpsproxy/internal/common/quickconn"
 )
 
 // A POST that meets a closing connection cannot be sent again, because the

@@ -10,9 +10,9 @@ import (
 	"net/url"
 	"time"
 
-	"github.com/tpsproxy/tpsproxy/internal/demo"
-	"github.com/tpsproxy/tpsproxy/internal/load"
-	"github.com/tpsproxy/tpsproxy/internal/sim"
+	"github.com/tpsproxy/tpsproxy/internal/loadtest/demo"
+	"github.com/tpsproxy/tpsproxy/internal/loadtest/load"
+	"github.com/tpsproxy/tpsproxy/internal/loadtest/sim"
 )
 
 var demoDefaults = map[string]string{

@@ -12,7 +12,7 @@ import (
 
 	"go.uber.org/zap"
 
-	"github.com/tpsproxy/tpsproxy/internal/lines"
+	"github.com/tpsproxy/tpsproxy/internal/linewriter"
 )
 
 const (
@@ -142,7 +142,7 @@ func (s *server) release() {
 	flush(s.logs)
 }
 
-func flush(output *lines.Writer) {
+func flush(output *linewriter.Writer) {
 	ctx, cancel := context.WithTimeout(context.Background(), flushTimeout)
 	defer cancel()
 	output.Close(ctx)

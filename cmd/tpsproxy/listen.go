@@ -9,7 +9,7 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/tpsproxy/tpsproxy/internal/quickconn"
+	"github.com/tpsproxy/tpsproxy/internal/common/quickconn"
 )
 
 // bind opens every listener, and makes sure that no upstream is one of them.

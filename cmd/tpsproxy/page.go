@@ -4,7 +4,7 @@ import (
 	"net/http"
 	"time"
 
-	"github.com/tpsproxy/tpsproxy/internal/live"
+	"github.com/tpsproxy/tpsproxy/internal/ui/live"
 )
 
 // page returns the handler for / on the admin listener. It is called once the

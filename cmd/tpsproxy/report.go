@@ -9,8 +9,8 @@ import (
 	"runtime/debug"
 	"time"
 
-	"github.com/tpsproxy/tpsproxy/internal/chart"
-	"github.com/tpsproxy/tpsproxy/internal/report"
+	"github.com/tpsproxy/tpsproxy/internal/ui/chart"
+	"github.com/tpsproxy/tpsproxy/internal/ui/report"
 )
 
 func runReport(p *process, args []string) error {

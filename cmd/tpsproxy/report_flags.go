@@ -10,7 +10,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/tpsproxy/tpsproxy/internal/report"
+	"github.com/tpsproxy/tpsproxy/internal/ui/report"
 )
 
 const reportHelp = `Usage: tpsproxy report [flags] [FILE...]

@@ -8,7 +8,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/tpsproxy/tpsproxy/internal/report"
+	"github.com/tpsproxy/tpsproxy/internal/ui/report"
 )
 
 // reportRecords is ten requests in a row, each of 100 tokens in 2 s.

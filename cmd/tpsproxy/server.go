@@ -20,8 +20,8 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/tpsproxy/tpsproxy/internal/admin"
-	"github.com/tpsproxy/tpsproxy/internal/askusage"
-	"github.com/tpsproxy/tpsproxy/internal/lines"
+	"github.com/tpsproxy/tpsproxy/internal/linewriter"
+	"github.com/tpsproxy/tpsproxy/internal/server/askusage"
 	"github.com/tpsproxy/tpsproxy/meter"
 	"github.com/tpsproxy/tpsproxy/meter/prom"
 	"github.com/tpsproxy/tpsproxy/proxy"
@@ -53,8 +53,8 @@ type server struct {
 	cfg *settings
 	// noisy is for what can happen on every request.
 	log, noisy *zap.Logger
-	logs       *lines.Writer
-	records    *lines.Writer // nil if they are off
+	logs       *linewriter.Writer
+	records    *linewriter.Writer // nil if they are off
 	metrics    *prom.Collector
 
 	lanes []*lane
@@ -83,7 +83,7 @@ type endpoint struct {
 
 // newServer binds every listener, and serves nothing yet.
 func newServer(cfg *settings, p *process) (*server, error) {
-	s := &server{cfg: cfg, logs: lines.New(p.stderr, func(error) {})}
+	s := &server{cfg: cfg, logs: linewriter.New(p.stderr, func(error) {})}
 	s.log = newLogger(s.logs, cfg.LogLevel, isTerminal(p.stderr))
 	s.noisy = rateLimited(s.log)
 	s.base, s.cut = context.WithCancelCause(context.Background())
@@ -199,9 +199,9 @@ func (s *server) openRecords(p *process) (err error) {
 	switch strings.ToLower(s.cfg.Records) {
 	case "off", "false", "none":
 	case "-":
-		s.records = lines.New(p.stdout, dropped)
+		s.records = linewriter.New(p.stdout, dropped)
 	default:
-		s.records, err = lines.Open(s.cfg.Records, dropped)
+		s.records, err = linewriter.Open(s.cfg.Records, dropped)
 	}
 	return err
 }

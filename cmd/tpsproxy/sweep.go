@@ -14,9 +14,9 @@ import (
 
 	"github.com/caarlos0/env/v11"
 
-	"github.com/tpsproxy/tpsproxy/internal/lines"
-	"github.com/tpsproxy/tpsproxy/internal/report"
-	"github.com/tpsproxy/tpsproxy/internal/sweep"
+	"github.com/tpsproxy/tpsproxy/internal/linewriter"
+	"github.com/tpsproxy/tpsproxy/internal/loadtest/sweep"
+	"github.com/tpsproxy/tpsproxy/internal/ui/report"
 	"github.com/tpsproxy/tpsproxy/meter"
 	"github.com/tpsproxy/tpsproxy/tokenize"
 )
@@ -45,7 +45,7 @@ func runSweep(p *process, args []string) error {
 	ctx, stop := untilSignal(p)
 	defer stop()
 	if call.records != "" {
-		records, err := lines.Open(call.records, func(err error) { fmt.Fprintln(p.stderr, "tpsproxy: a record was lost:", err) })
+		records, err := linewriter.Open(call.records, func(err error) { fmt.Fprintln(p.stderr, "tpsproxy: a record was lost:", err) })
 		if err != nil {
 			return usagef("-records: %w", err)
 		}

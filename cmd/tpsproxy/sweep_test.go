@@ -14,8 +14,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/tpsproxy/tpsproxy/internal/report"
-	"github.com/tpsproxy/tpsproxy/internal/sim"
+	"github.com/tpsproxy/tpsproxy/internal/loadtest/sim"
+	"github.com/tpsproxy/tpsproxy/internal/ui/report"
 )
 
 // A sweptEngine is the simulated engine, and what it was asked.

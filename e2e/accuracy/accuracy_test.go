@@ -15,8 +15,8 @@ import (
 	"time"
 
 	"github.com/tpsproxy/tpsproxy/e2e/internal/rig"
-	"github.com/tpsproxy/tpsproxy/internal/load"
-	"github.com/tpsproxy/tpsproxy/internal/sim"
+	"github.com/tpsproxy/tpsproxy/internal/loadtest/load"
+	"github.com/tpsproxy/tpsproxy/internal/loadtest/sim"
 	"github.com/tpsproxy/tpsproxy/meter"
 )
 

@@ -12,7 +12,7 @@ import (
 	"testing"
 
 	"github.com/tpsproxy/tpsproxy/e2e/internal/rig"
-	"github.com/tpsproxy/tpsproxy/internal/load"
+	"github.com/tpsproxy/tpsproxy/internal/loadtest/load"
 	"github.com/tpsproxy/tpsproxy/meter"
 )
 

@@ -12,7 +12,7 @@ import (
 	"time"
 
 	"github.com/tpsproxy/tpsproxy/e2e/internal/rig"
-	"github.com/tpsproxy/tpsproxy/internal/load"
+	"github.com/tpsproxy/tpsproxy/internal/loadtest/load"
 )
 
 // A board is the committed dashboard, as far as it concerns Prometheus.

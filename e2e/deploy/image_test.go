@@ -16,8 +16,8 @@ import (
 	"time"
 
 	"github.com/tpsproxy/tpsproxy/e2e/internal/rig"
-	"github.com/tpsproxy/tpsproxy/internal/load"
-	"github.com/tpsproxy/tpsproxy/internal/sim"
+	"github.com/tpsproxy/tpsproxy/internal/loadtest/load"
+	"github.com/tpsproxy/tpsproxy/internal/loadtest/sim"
 )
 
 // A buildah keeps its images in the test's own directory, and pulls none.

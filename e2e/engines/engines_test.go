@@ -18,7 +18,7 @@ import (
 	"github.com/openai/openai-go/v3"
 
 	"github.com/tpsproxy/tpsproxy/e2e/internal/rig"
-	"github.com/tpsproxy/tpsproxy/internal/sim"
+	"github.com/tpsproxy/tpsproxy/internal/loadtest/sim"
 	"github.com/tpsproxy/tpsproxy/meter"
 )
 

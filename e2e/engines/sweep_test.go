@@ -12,8 +12,8 @@ import (
 	"time"
 
 	"github.com/tpsproxy/tpsproxy/e2e/internal/rig"
-	"github.com/tpsproxy/tpsproxy/internal/report"
-	"github.com/tpsproxy/tpsproxy/internal/sim"
+	"github.com/tpsproxy/tpsproxy/internal/loadtest/sim"
+	"github.com/tpsproxy/tpsproxy/internal/ui/report"
 	"github.com/tpsproxy/tpsproxy/meter"
 )
 

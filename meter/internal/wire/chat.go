@@ -1,6 +1,6 @@
 package wire
 
-import "github.com/tpsproxy/tpsproxy/internal/jsonscan"
+import "github.com/tpsproxy/tpsproxy/internal/common/jsonscan"
 
 // chat is OpenAI's chat completions. A stream has a delta where a whole reply
 // has a message.

@@ -5,7 +5,7 @@ import (
 	"time"
 	"unicode/utf8"
 
-	"github.com/tpsproxy/tpsproxy/internal/jsonscan"
+	"github.com/tpsproxy/tpsproxy/internal/common/jsonscan"
 )
 
 // A Dialect is one API's way of writing replies.

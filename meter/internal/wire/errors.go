@@ -4,7 +4,7 @@ import (
 	"net/http"
 	"regexp"
 
-	"github.com/tpsproxy/tpsproxy/internal/jsonscan"
+	"github.com/tpsproxy/tpsproxy/internal/common/jsonscan"
 )
 
 // blame is whose fault an error inside a 200 is, by its own account. A higher

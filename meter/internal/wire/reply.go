@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"strings"
 
-	"github.com/tpsproxy/tpsproxy/internal/jsonscan"
+	"github.com/tpsproxy/tpsproxy/internal/common/jsonscan"
 )
 
 var (

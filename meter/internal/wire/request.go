@@ -1,6 +1,6 @@
 package wire
 
-import "github.com/tpsproxy/tpsproxy/internal/jsonscan"
+import "github.com/tpsproxy/tpsproxy/internal/common/jsonscan"
 
 // A Request reads what the meter needs from a request's body, in any dialect.
 // Its fields hold once Complete reports true. It must not be copied.

@@ -1,6 +1,6 @@
 package wire
 
-import "github.com/tpsproxy/tpsproxy/internal/jsonscan"
+import "github.com/tpsproxy/tpsproxy/internal/common/jsonscan"
 
 // responses is OpenAI's Responses API. In a stream only deltas are output:
 // the ".done" events and the last event repeat it.

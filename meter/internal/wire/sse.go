@@ -3,7 +3,7 @@ package wire
 import (
 	"bytes"
 
-	"github.com/tpsproxy/tpsproxy/internal/jsonscan"
+	"github.com/tpsproxy/tpsproxy/internal/common/jsonscan"
 )
 
 // sseState is the place in a stream of server-sent events. No line is held:

@@ -1,6 +1,6 @@
 package wire
 
-import "github.com/tpsproxy/tpsproxy/internal/jsonscan"
+import "github.com/tpsproxy/tpsproxy/internal/common/jsonscan"
 
 // A Class is a kind of byte. Tokenizers differ mostly in how many bytes of each
 // class they fit into a token.

@@ -1,0 +1,176 @@
+package analysis
+
+import (
+	"maps"
+	"math"
+	"slices"
+
+	"github.com/tpsproxy/tpsproxy/meter"
+)
+
+// A Level is one point of the throughput-latency curve.
+type Level struct {
+	Concurrency int `json:"concurrency"`
+	// Lowest and Highest differ where neighbouring levels were joined.
+	Lowest  int `json:"lowest"`
+	Highest int `json:"highest"`
+
+	Requests int `json:"requests"`
+	Failed   int `json:"failed"`
+	// Seconds is the time spent at this level, and AggregateTPS one instance's
+	// tokens a second in that time. Failed requests add no tokens.
+	Seconds      float64 `json:"seconds"`
+	AggregateTPS float64 `json:"aggregate_tps"`
+
+	OutputTPS *Spread   `json:"output_tps"`
+	TTFT      *Spread   `json:"ttft_s"`
+	Speed     Objective `json:"slo_output_tps"`
+	// Sparse marks a level with too few requests to conclude anything from.
+	Sparse bool `json:"sparse"`
+}
+
+// A Curve gathers one model's requests by their concurrency. The zero value is
+// empty.
+type Curve struct {
+	bins map[int]*bin
+	// Requests counts those added, and Assumed those with such a [Share].
+	Requests, Assumed int
+}
+
+type bin struct {
+	lowest, highest int
+	samples         []*Sample
+	concurrency     float64 // the sum over samples
+	// seen leaves out the shares that were assumed.
+	all, seen work
+}
+
+type work struct{ seconds, tokens float64 }
+
+func (w work) plus(v work) work { return work{w.seconds + v.seconds, w.tokens + v.tokens} }
+
+// Add takes a request, unless it was served and its tokens are unknown.
+func (c *Curve) Add(s *Sample, share Share) {
+	if !Known(s.Output) && s.Outcome() == meter.OutcomeOK {
+		return
+	}
+	level := max(int(math.Round(share.Concurrency)), 1)
+	for unit := 10; level > 100*unit; unit *= 10 { // three digits bound the work of joining
+		level = (level + unit/2) / unit * unit
+	}
+	b := c.bins[level]
+	if b == nil {
+		if c.bins == nil {
+			c.bins = map[int]*bin{}
+		}
+		b = &bin{lowest: level, highest: level}
+		c.bins[level] = b
+	}
+	b.samples = append(b.samples, s)
+	b.concurrency += float64(level)
+	done := work{share.Seconds, s.throughput() + share.OtherTokens}
+	b.all = b.all.plus(done)
+	c.Requests++
+	if share.Assumed {
+		c.Assumed++
+	} else {
+		b.seen = b.seen.plus(done)
+	}
+}
+
+// mostLevels keeps the curve of ordinary traffic readable.
+const mostLevels = 24
+
+// Levels returns the curve, by rising concurrency.
+func (c *Curve) Levels(t Targets) []Level {
+	var bins []bin
+	for _, level := range slices.Sorted(maps.Keys(c.bins)) {
+		bins = append(bins, *c.bins[level])
+	}
+	for len(bins) > mostLevels {
+		bins = joinClosest(bins)
+	}
+	enough := min(max(c.Requests/50, 3), 20)
+	levels := make([]Level, len(bins))
+	for i, b := range bins {
+		levels[i] = b.level(t)
+		levels[i].Sparse = len(b.samples) < enough
+	}
+	return levels
+}
+
+func (b *bin) mean() float64 { return b.concurrency / float64(len(b.samples)) }
+
+// joinClosest joins the two neighbours that lose least by it. Levels with many
+// requests, such as the steps of a load test, are the last to go.
+func joinClosest(bins []bin) []bin {
+	best, least := 0, math.Inf(1)
+	for i := range len(bins) - 1 {
+		m, n := float64(len(bins[i].samples)), float64(len(bins[i+1].samples))
+		apart := math.Log(bins[i+1].mean() / bins[i].mean())
+		if loss := m * n / (m + n) * apart * apart; loss < least {
+			best, least = i, loss
+		}
+	}
+	a, b := bins[best], bins[best+1]
+	bins[best] = bin{
+		a.lowest, b.highest, slices.Concat(a.samples, b.samples),
+		a.concurrency + b.concurrency, a.all.plus(b.all), a.seen.plus(b.seen),
+	}
+	return slices.Delete(bins, best+1, best+2)
+}
+
+func (b *bin) level(t Targets) Level {
+	l := Level{
+		Concurrency: b.lowest, Lowest: b.lowest, Highest: b.highest,
+		Requests: len(b.samples), Failed: Count(b.samples, (*Sample).Failed), Seconds: Round(b.all.seconds),
+		OutputTPS: SpreadOf(b.samples, Speed), TTFT: SpreadOf(b.samples, TTFT), Speed: t.JudgeSpeed(b.samples),
+	}
+	if b.lowest != b.highest {
+		l.Concurrency = int(math.Round(b.mean()))
+	}
+	done := b.all
+	if b.seen.seconds > b.all.seconds/2 {
+		done = b.seen
+	}
+	if done.seconds > 0 {
+		l.AggregateTPS = Round(done.tokens / done.seconds)
+	}
+	return l
+}
+
+// A Step is a window in which a load test held a concurrency steady.
+type Step struct {
+	Concurrency int
+	Window
+}
+
+// Holds reports whether any of a request ran in the step.
+func (st Step) Holds(s *Sample) bool { return s.Timed() && st.Part(s) > 0 }
+
+// StepLevels returns a level for each concurrency among the steps. A request
+// that crosses the edge of a step adds its tokens pro rata.
+func StepLevels(samples []*Sample, steps []Step, t Targets) []Level {
+	bins := map[int]*bin{}
+	for _, step := range steps {
+		b := bins[step.Concurrency]
+		if b == nil {
+			b = &bin{lowest: step.Concurrency, highest: step.Concurrency}
+			bins[step.Concurrency] = b
+		}
+		b.all.seconds += step.Seconds()
+		for _, s := range Where(samples, step.Holds) {
+			b.samples = append(b.samples, s)
+			if !s.Failed() {
+				b.all.tokens += step.Tokens(s.Flow())
+			}
+		}
+	}
+	levels := make([]Level, 0, len(bins))
+	for _, concurrency := range slices.Sorted(maps.Keys(bins)) {
+		l := bins[concurrency].level(t)
+		l.Sparse = l.Requests == 0
+		levels = append(levels, l)
+	}
+	return levels
+}

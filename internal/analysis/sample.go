@@ -1,0 +1,227 @@
+// Package stats works out the figures of the report and the live page, so that
+// the two cannot disagree.
+//
+// A [Sample] is a record without its text. Percentiles are exact, and a figure
+// that the samples cannot give is nil.
+package analysis
+
+import (
+	"cmp"
+	"math"
+	"slices"
+	"time"
+
+	"github.com/tpsproxy/tpsproxy/meter"
+)
+
+// A Sample is one request in 64 bytes. A number that is unknown is NaN. Times
+// are in seconds, and the fields mean what those of [meter.Record] do.
+type Sample struct {
+	start int64 // Unix microseconds
+
+	Duration, TTFT, Load            float32
+	OutputTPS, DecodeTPS, PromptTPS float32
+	Input, Cached, Output           float32
+	Concurrency                     float32
+	own                             Targets
+
+	// Series is the caller's number for the instance, upstream and model.
+	Series uint32
+
+	outcome, noRate, promptSource uint8
+	traits                        Trait
+}
+
+// A Trait is something that a request has or has not.
+type Trait uint8
+
+// The traits.
+const (
+	Streamed       Trait = 1 << iota
+	Estimated            // its output count is
+	EstimatedInput       // its input count is
+	EngineTimed          // its speed is by the engine's clock
+	Retry                // it repeats an earlier attempt
+	Embedding
+	dated  // its start is known
+	inVain // it asked for a stream and ended before any output
+)
+
+// Unrecognised stands for an outcome or a reason that this version lacks.
+const Unrecognised = "other"
+
+// A sample holds an index into each of these. The last takes any other value.
+var (
+	outcomes = []meter.Outcome{
+		meter.OutcomeOK, meter.OutcomeClientAbort, meter.OutcomeShutdown,
+		meter.OutcomeClientError, meter.OutcomeUpstreamError, meter.OutcomeTruncated, Unrecognised,
+	}
+	noRates = []meter.NoRate{
+		"", meter.NoRateUnmeasured, meter.NoRateNoOutput, meter.NoRateNotStreamed, meter.NoRateTooShort,
+		meter.NoRateBurst, meter.NoRateHiddenTokens, meter.NoRateSlowClient, Unrecognised,
+	}
+	promptSources = []meter.PromptRateSource{
+		meter.PromptRateEngine, meter.PromptRateTTFT, meter.PromptRateApparent, Unrecognised,
+	}
+)
+
+func index[T comparable](known []T, v T) uint8 {
+	if i := slices.Index(known, v); i >= 0 {
+		return uint8(i)
+	}
+	return uint8(len(known) - 1)
+}
+
+// Of returns a record's sample. A record with no outcome is taken at its status,
+// and a DurationSeconds of NaN is unknown.
+func Of(r *meter.Record) Sample {
+	outcome := cmp.Or(r.Outcome, outcomeOf(r.Status))
+	s := Sample{
+		start: r.Time.UnixMicro(), Duration: float32(r.DurationSeconds), TTFT: number(r.TTFTSeconds), Load: number(r.LoadSeconds),
+		OutputTPS: number(r.OutputTPS), DecodeTPS: number(r.DecodeTPS), PromptTPS: number(r.PromptTPS),
+		Input: number(r.InputTokens), Cached: number(r.CachedTokens), Output: number(r.OutputTokens),
+		Concurrency: number(r.Concurrency), own: Targets{float32(r.TargetTPS), float32(r.TargetTTFTSeconds)},
+		outcome: index(outcomes, outcome), noRate: index(noRates, r.NoRate),
+		promptSource: index(promptSources, r.PromptRateSource),
+	}
+	set := func(t Trait, has bool) {
+		if has {
+			s.traits |= t
+		}
+	}
+	gaveUp := outcome != meter.OutcomeOK && outcome != meter.OutcomeClientError && r.NoRate == meter.NoRateNoOutput
+	set(Streamed, r.Streamed)
+	set(Estimated, r.TokenSource == meter.TokensEstimated)
+	set(EstimatedInput, r.InputTokenSource == meter.TokensEstimated)
+	set(EngineTimed, r.RateSource == meter.RateEngine)
+	set(Retry, r.Retry != nil && *r.Retry > 0)
+	set(Embedding, r.Endpoint == meter.EndpointEmbeddings)
+	set(dated, !r.Time.IsZero())
+	set(inVain, r.TTFTSeconds == nil && (r.TTFTVerdict == meter.Missed || gaveUp && r.Streamed))
+	return s
+}
+
+func outcomeOf(status int) meter.Outcome {
+	switch {
+	case status >= 500:
+		return meter.OutcomeUpstreamError
+	case status >= 400:
+		return meter.OutcomeClientError
+	}
+	return meter.OutcomeOK
+}
+
+var unknown = float32(math.NaN())
+
+func number[T int | float64](p *T) float32 {
+	if p == nil {
+		return unknown
+	}
+	return float32(*p)
+}
+
+// Known reports whether one of a sample's numbers is.
+func Known(v float32) bool { return !math.IsNaN(float64(v)) }
+
+func orZero(v float32) float64 {
+	if !Known(v) {
+		return 0
+	}
+	return float64(v)
+}
+
+// Is reports whether the request has the trait.
+func (s *Sample) Is(t Trait) bool { return s.traits&t != 0 }
+
+// Outcome is how the request ended.
+func (s *Sample) Outcome() meter.Outcome { return outcomes[s.outcome] }
+
+// NoRate is why no rate was observed, if none was.
+func (s *Sample) NoRate() meter.NoRate { return noRates[s.noRate] }
+
+// Failed reports whether the engine refused the request or broke it off. One
+// that its client or a shutdown ended has not failed.
+func (s *Sample) Failed() bool {
+	o := s.Outcome()
+	return o != meter.OutcomeOK && o != meter.OutcomeClientAbort && o != meter.OutcomeShutdown
+}
+
+// Timed reports whether Start and End are known.
+func (s *Sample) Timed() bool { return s.Is(dated) && Known(s.Duration) }
+
+// Start is when the request began, or zero if that is unknown.
+func (s *Sample) Start() time.Time { return time.UnixMicro(s.start).UTC() }
+
+// End is when the request ended.
+func (s *Sample) End() time.Time { return time.UnixMicro(s.end()).UTC() }
+
+func (s *Sample) end() int64 { return s.start + micros(s.Duration) }
+
+func micros(seconds float32) int64 { return int64(math.Round(orZero(seconds) * 1e6)) }
+
+// Flow returns the request's output, which runs from its first token, or from
+// its start if it was not streamed, to its end.
+func (s *Sample) Flow() Flow {
+	return Flow{min(s.start+micros(s.TTFT), s.end()), s.end(), orZero(s.Output)}
+}
+
+// A Measure picks a number from a sample, or NaN.
+type Measure func(*Sample) float32
+
+// Speed is the generation speed of a request, unless its client held it back.
+func Speed(s *Sample) float32 {
+	if s.NoRate() == meter.NoRateSlowClient {
+		return unknown
+	}
+	return s.OutputTPS
+}
+
+// TTFT is the time to a request's first token.
+func TTFT(s *Sample) float32 { return s.TTFT }
+
+// Targets are a speed and a time to the first token, in seconds. As the
+// receiver of a method they override a request's own, and zero overrides nothing.
+type Targets struct{ TPS, TTFT float32 }
+
+// For returns the targets that a request is judged by.
+func (t Targets) For(s *Sample) Targets {
+	return Targets{cmp.Or(t.TPS, s.own.TPS, 10), cmp.Or(t.TTFT, s.own.TTFT, 2)}
+}
+
+// Slow reports whether a request missed its target speed.
+func (t Targets) Slow(s *Sample) bool { return Speed(s) < t.For(s).TPS }
+
+// Late reports whether a request waited past its target for a first token.
+func (t Targets) Late(s *Sample) bool {
+	if s.Is(inVain) {
+		return s.Duration > t.For(s).TTFT
+	}
+	return s.TTFT > t.For(s).TTFT
+}
+
+func (t Targets) missed(s *Sample) bool { return t.Slow(s) || t.Late(s) }
+
+// Where returns the samples that pass a test. It may share their storage.
+func Where(samples []*Sample, keep func(*Sample) bool) []*Sample {
+	n := Count(samples, keep)
+	if n == len(samples) {
+		return samples
+	}
+	kept := make([]*Sample, 0, n)
+	for _, s := range samples {
+		if keep(s) {
+			kept = append(kept, s)
+		}
+	}
+	return kept
+}
+
+// Count returns how many samples pass a test.
+func Count(samples []*Sample, passes func(*Sample) bool) (n int) {
+	for _, s := range samples {
+		if passes(s) {
+			n++
+		}
+	}
+	return n
+}

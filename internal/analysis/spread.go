@@ -1,0 +1,124 @@
+package analysis
+
+import (
+	"math"
+	"slices"
+)
+
+// A Spread describes how a number varies between requests.
+//
+// At most 5% of the requests are under P5, and at most 5% and 1% are over P95
+// and P99. Each of the three is a value that occurred, so P5 is under a target
+// exactly when over 5% miss it. P50 is the usual median.
+type Spread struct {
+	Count int     `json:"count"`
+	P5    float64 `json:"p5"`
+	P50   float64 `json:"p50"`
+	P95   float64 `json:"p95"`
+	P99   float64 `json:"p99"`
+	Mean  float64 `json:"mean"`
+}
+
+// SpreadOf returns nil if no sample has the measure.
+func SpreadOf(samples []*Sample, measure Measure) *Spread {
+	var values []float32
+	for i, s := range samples {
+		if v := measure(s); Known(v) {
+			if values == nil {
+				values = make([]float32, 0, len(samples)-i)
+			}
+			values = append(values, v)
+		}
+	}
+	return SpreadOfValues(values)
+}
+
+// SpreadOfValues reorders the values, and returns nil if there are none.
+func SpreadOfValues(values []float32) *Spread {
+	n, sum := len(values), 0.0
+	if n == 0 {
+		return nil
+	}
+	for _, v := range values {
+		sum += float64(v)
+	}
+	done := 0
+	at := func(rank int) float64 { // by rising rank, so that each search is shorter
+		place(values[done:], rank-done)
+		done = rank
+		return float64(values[rank])
+	}
+	return &Spread{
+		Count: n, Mean: Round(sum / float64(n)),
+		P5: Round(at(n / 20)), P50: Round((at((n-1)/2) + at(n/2)) / 2),
+		P95: Round(at(n - 1 - n/20)), P99: Round(at(n - 1 - n/100)),
+	}
+}
+
+// place puts the value of a rank where sorting would, with none larger before
+// it and none smaller after it, in time that is linear as a rule.
+func place(values []float32, rank int) {
+	for rounds := 0; len(values) > 32 && rounds < 64; rounds++ {
+		pivot, i, j := values[len(values)/2], 0, len(values)-1
+		for i <= j {
+			for values[i] < pivot {
+				i++
+			}
+			for values[j] > pivot {
+				j--
+			}
+			if i <= j {
+				values[i], values[j] = values[j], values[i]
+				i, j = i+1, j-1
+			}
+		}
+		switch {
+		case rank <= j:
+			values = values[:j+1]
+		case rank >= i:
+			values, rank = values[i:], rank-i
+		default:
+			return
+		}
+	}
+	slices.Sort(values)
+}
+
+// Round keeps six digits, which is all that a sample holds.
+func Round(v float64) float64 {
+	if v == 0 {
+		return 0
+	}
+	shift := 5 - int(math.Floor(math.Log10(math.Abs(v))))
+	if shift <= 0 {
+		return math.Round(v)
+	}
+	return math.Round(v*math.Pow10(shift)) / math.Pow10(shift)
+}
+
+// Ratio returns a / b, or nil unless b is positive.
+func Ratio[T int | float64](a, b T) *float64 {
+	if b <= 0 {
+		return nil
+	}
+	return new(Round(float64(a) / float64(b)))
+}
+
+// An Objective counts the requests that were judged by one target.
+type Objective struct {
+	Judged int `json:"judged"`
+	Missed int `json:"missed"`
+}
+
+// Met reports whether requests were judged and at most 5% of them missed.
+func (o Objective) Met() bool { return o.Judged > 0 && o.Missed*20 <= o.Judged }
+
+// JudgeSpeed sets requests against their target speed.
+func (t Targets) JudgeSpeed(samples []*Sample) Objective {
+	return Objective{Count(samples, func(s *Sample) bool { return Known(Speed(s)) }), Count(samples, t.Slow)}
+}
+
+// JudgeTTFT sets requests against their target time to the first token.
+func (t Targets) JudgeTTFT(samples []*Sample) Objective {
+	return Objective{Count(samples, func(s *Sample) bool { return Known(s.TTFT) || t.Late(s) }), Count(samples, t.Late)}
+}

@@ -1,0 +1,211 @@
+package analysis
+
+import (
+	"slices"
+
+	"github.com/tpsproxy/tpsproxy/meter"
+)
+
+// Speeds is how fast requests ran, and how large they were. Each spread is over
+// requests, and is named after a field of the record.
+type Speeds struct {
+	OutputTPS   *Spread `json:"output_tps"`
+	DecodeTPS   *Spread `json:"decode_tps"`
+	EndToEndTPS *Spread `json:"e2e_tps"`
+	// PromptTPS has an entry for each source, as they must not be mixed.
+	PromptTPS    []PromptSpeed `json:"prompt_tps"`
+	TTFT         *Spread       `json:"ttft_s"`
+	Duration     *Spread       `json:"duration_s"`
+	InputTokens  *Spread       `json:"input_tokens"`
+	OutputTokens *Spread       `json:"output_tokens"`
+	ByInput      []InputClass  `json:"by_input"`
+}
+
+// PromptSpeed is the prompt speed of the requests that were timed in one way.
+type PromptSpeed struct {
+	Source meter.PromptRateSource `json:"source"`
+	Spread
+}
+
+// An InputClass is the requests with prompts of about one size.
+type InputClass struct {
+	// From and UpTo bound the input tokens. The last class has no UpTo.
+	From      int     `json:"from"`
+	UpTo      int     `json:"up_to,omitempty"`
+	Requests  int     `json:"requests"`
+	OutputTPS *Spread `json:"output_tps"`
+	TTFT      *Spread `json:"ttft_s"`
+}
+
+// inputBounds are those of the metrics' input_size label.
+var inputBounds = []int{512, 2048, 8192, 32768}
+
+// SpeedsOf describes requests. An aborted or cut stream keeps its speed and its
+// TTFT, but only whole replies say how long an answer is or takes.
+func SpeedsOf(samples []*Sample) Speeds {
+	whole := Where(samples, func(s *Sample) bool { return s.Outcome() == meter.OutcomeOK })
+	sp := Speeds{
+		OutputTPS: SpreadOf(samples, Speed), TTFT: SpreadOf(samples, TTFT),
+		DecodeTPS:    SpreadOf(samples, func(s *Sample) float32 { return s.DecodeTPS }),
+		InputTokens:  SpreadOf(samples, func(s *Sample) float32 { return s.Input }),
+		OutputTokens: SpreadOf(whole, func(s *Sample) float32 { return s.Output }),
+		Duration:     SpreadOf(whole, func(s *Sample) float32 { return s.Duration }),
+		EndToEndTPS:  SpreadOf(whole, endToEnd),
+		PromptTPS:    []PromptSpeed{}, ByInput: byInput(samples),
+	}
+	for i, source := range promptSources {
+		spread := SpreadOf(samples, func(s *Sample) float32 {
+			if int(s.promptSource) != i {
+				return unknown
+			}
+			return s.PromptTPS
+		})
+		if spread != nil {
+			sp.PromptTPS = append(sp.PromptTPS, PromptSpeed{source, *spread})
+		}
+	}
+	return sp
+}
+
+func endToEnd(s *Sample) float32 {
+	if micros(s.Duration) <= 0 {
+		return unknown
+	}
+	return s.Output / s.Duration
+}
+
+func byInput(samples []*Sample) []InputClass {
+	classes, from := []InputClass{}, 0
+	for _, upTo := range slices.Concat(inputBounds, []int{0}) {
+		in := Where(samples, func(s *Sample) bool {
+			return s.Input >= float32(from) && (upTo == 0 || s.Input <= float32(upTo))
+		})
+		if len(in) > 0 {
+			classes = append(classes, InputClass{from, upTo, len(in), SpreadOf(in, Speed), SpreadOf(in, TTFT)})
+		}
+		from = upTo + 1
+	}
+	return classes
+}
+
+// Tally counts requests by what became of them, and by how they were measured.
+type Tally struct {
+	Requests int                   `json:"requests"`
+	Outcomes map[meter.Outcome]int `json:"outcomes"`
+	Failed   int                   `json:"failed"`
+	Streamed int                   `json:"streamed"`
+	NoRate   map[meter.NoRate]int  `json:"no_rate"`
+	// Estimated counts output counts from a tokenizer, and EngineTimed speeds by
+	// the engine's clock.
+	Estimated   int `json:"estimated"`
+	EngineTimed int `json:"engine_timed"`
+	// CachedShare is the part of the input that was cached, where that is known.
+	CachedShare *float64 `json:"cached_share"`
+
+	SpeedObjective Objective `json:"slo_output_tps"`
+	TTFTObjective  Objective `json:"slo_ttft"`
+	// Slow is the requests that missed either target, and Rest the others.
+	Slow Retries `json:"slow"`
+	Rest Retries `json:"rest"`
+}
+
+// Retries is a number of requests, and how many of them were retries.
+type Retries struct {
+	Requests int `json:"requests"`
+	Retries  int `json:"retries"`
+}
+
+// TallyOf counts requests.
+func TallyOf(samples []*Sample, t Targets) Tally {
+	having := func(trait Trait) int { return Count(samples, func(s *Sample) bool { return s.Is(trait) }) }
+	tally := Tally{
+		Requests: len(samples), Outcomes: map[meter.Outcome]int{}, NoRate: map[meter.NoRate]int{},
+		Failed: Count(samples, (*Sample).Failed), Streamed: having(Streamed),
+		Estimated: having(Estimated), EngineTimed: having(EngineTimed),
+		SpeedObjective: t.JudgeSpeed(samples), TTFTObjective: t.JudgeTTFT(samples),
+	}
+	var cached, input float64
+	for _, s := range samples {
+		tally.Outcomes[s.Outcome()]++
+		if reason := s.NoRate(); reason != "" {
+			tally.NoRate[reason]++
+		}
+		if Known(s.Cached) && Known(s.Input) {
+			cached, input = cached+float64(s.Cached), input+float64(s.Input)
+		}
+		side := &tally.Rest
+		if t.missed(s) {
+			side = &tally.Slow
+		}
+		side.Requests++
+		if s.Is(Retry) {
+			side.Retries++
+		}
+	}
+	tally.CachedShare = Ratio(cached, input)
+	return tally
+}
+
+// Throughput is what all requests gave together, for each of Seconds.
+type Throughput struct {
+	Seconds      float64  `json:"seconds"`
+	AggregateTPS *float64 `json:"aggregate_tps"`
+	QPS          *float64 `json:"qps"`
+	// GoodputTPS counts only replies that were whole and missed no target.
+	GoodputTPS *float64 `json:"goodput_tps"`
+	// TotalTPS adds the input, so it mostly reflects the size of the prompts.
+	TotalTPS *float64 `json:"total_tps"`
+}
+
+type totals struct {
+	seconds, requests, input, output, good float64
+	anyInput, anyOutput                    bool
+}
+
+func (t *totals) add(s *Sample, part, output float64, good bool) {
+	t.requests += part
+	t.input += part * orZero(s.Input)
+	t.output += output
+	if good {
+		t.good += output
+	}
+	t.anyInput, t.anyOutput = t.anyInput || Known(s.Input), t.anyOutput || Known(s.Output)
+}
+
+func (t *totals) rates() Throughput {
+	rates := Throughput{Seconds: Round(t.seconds), QPS: Ratio(t.requests, t.seconds)}
+	if t.anyOutput {
+		rates.AggregateTPS, rates.GoodputTPS = Ratio(t.output, t.seconds), Ratio(t.good, t.seconds)
+	}
+	if t.anyInput {
+		rates.TotalTPS = Ratio(t.input+t.output, t.seconds)
+	}
+	return rates
+}
+
+// ThroughputOf divides by the time from the earliest start to the latest end.
+// It leaves out requests that are not timed.
+func ThroughputOf(samples []*Sample, t Targets) Throughput {
+	sum := totals{seconds: Span(samples).Seconds()}
+	for _, s := range samples {
+		if s.Timed() {
+			sum.add(s, 1, orZero(s.Output), s.Outcome() == meter.OutcomeOK && !t.missed(s))
+		}
+	}
+	return sum.rates()
+}
+
+// StepThroughput divides what was done in the steps by their length. A failed
+// request adds nothing, and one that the test itself cut off may be goodput.
+func StepThroughput(samples []*Sample, steps []Step, t Targets) Throughput {
+	var sum totals
+	for _, step := range steps {
+		sum.seconds += step.Seconds()
+		for _, s := range samples {
+			if step.Holds(s) && !s.Failed() {
+				sum.add(s, step.Part(s), step.Tokens(s.Flow()), !t.missed(s))
+			}
+		}
+	}
+	return sum.rates()
+}

@@ -1,0 +1,134 @@
+package sweep
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"net/http"
+	"strings"
+	"time"
+
+	"github.com/tpsproxy/tpsproxy/internal/loadtest/load"
+	"github.com/tpsproxy/tpsproxy/internal/ui/chart"
+	"github.com/tpsproxy/tpsproxy/meter"
+)
+
+const (
+	listTimeout = 10 * time.Second
+	// probeTimeout leaves time for a model to load.
+	probeTimeout = 3 * time.Minute
+	// few is the words in the first probe.
+	few = 8
+)
+
+// prepare finds the model, shows that the engine serves it, and learns how many
+// words make a prompt of the asked size.
+func (r *run) prepare(ctx context.Context) (err error) {
+	defer func() {
+		if err != nil && ctx.Err() != nil {
+			err = errInterrupted
+		}
+	}()
+	if r.Model == "" {
+		if err := r.findModel(ctx); err != nil {
+			return err
+		}
+	}
+	fmt.Fprintf(r.Progress, "Sweeping %s at %s: %s of warm-up and %s of measuring for each step.\n",
+		chart.Printable(r.Model), r.URL, r.Warmup, r.Duration)
+
+	r.ignoreEOS = true
+	short, err := r.probe(ctx, few)
+	if refusal, ok := errors.AsType[*load.StatusError](err); ok && (refusal.Status == 400 || refusal.Status == 422) {
+		r.ignoreEOS = false // some servers refuse fields that they do not know
+		short, err = r.probe(ctx, few)
+	}
+	if err != nil || len(r.Prompts) > 0 {
+		r.sent.Store(0)
+		return r.explain(err)
+	}
+
+	return r.explain(r.sizePrompts(ctx, short))
+}
+
+// sizePrompts finds the words in a prompt, given the tokens in one of few.
+//
+// Tokens are a fixed part, for the template, and so many for each word. The first
+// guess is small, in case a word is many tokens and the context short. Short
+// prompts vary most and cost least, so several are averaged.
+func (r *run) sizePrompts(ctx context.Context, short int) error {
+	rounds := 1
+	if r.InputTokens <= 2048 {
+		rounds = 4
+	}
+	words := 8.0 * few
+	for round := range rounds + 1 {
+		r.words = max(int(math.Round(words)), 0)
+		tokens, err := r.probe(ctx, r.words)
+		if err != nil {
+			return err
+		}
+		perWord := 1.0
+		if tokens > short && r.words > few {
+			perWord = float64(tokens-short) / float64(r.words-few)
+		} else if tokens == short && r.words != few { // it does not count what it is sent
+			tokens = r.words
+		}
+		words += (float64(r.words) + float64(r.InputTokens-tokens)/perWord - words) / float64(max(round, 1))
+	}
+	r.words = max(int(math.Round(words)), 0)
+	return nil
+}
+
+func (r *run) findModel(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, listTimeout)
+	defer cancel()
+	names, err := r.driver.Models(ctx)
+	switch {
+	case err != nil:
+		return fmt.Errorf("asking for the model, since -model is not given: %w", r.explain(err))
+	case len(names) == 0:
+		return fmt.Errorf("%s/v1/models lists no model: name one with -model", r.URL)
+	case len(names) > 1:
+		fmt.Fprintf(r.Progress, "The server has %s; choose with -model.\n", chart.Printable(strings.Join(names, ", ")))
+	}
+	r.Model = names[0]
+	return nil
+}
+
+// probe sends one short request, and returns the size of its prompt.
+func (r *run) probe(ctx context.Context, words int) (inputTokens int, err error) {
+	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
+	defer cancel()
+	if err := r.driver.Send(ctx, r.request(words, min(r.OutputTokens, 8))); err != nil {
+		return 0, err
+	}
+	r.meter.Wait()
+	switch record := r.probed.Load(); {
+	case record.Outcome == meter.OutcomeUpstreamError:
+		return 0, errors.New("the stream held an error in place of tokens: see the engine's log")
+	case !record.Streamed, record.InputTokens == nil:
+		return 0, errors.New("the reply is not a stream of OpenAI chat events: check -upstream")
+	default:
+		return *record.InputTokens, nil
+	}
+}
+
+// explain adds to an error what its usual cause is.
+func (r *run) explain(err error) error {
+	refusal, ok := errors.AsType[*load.StatusError](err)
+	switch {
+	case err == nil:
+		return nil
+	case !ok:
+		return fmt.Errorf("trying %s: %w", r.URL, err)
+	case refusal.Status == http.StatusUnauthorized, refusal.Status == http.StatusForbidden:
+		return fmt.Errorf("%s answered %w; put its API key in TPSPROXY_API_KEY", r.URL, err)
+	case refusal.Status == http.StatusNotFound && r.Model != "":
+		return fmt.Errorf("%s answered %w; check -upstream, and that it serves the model %q", r.URL, err, r.Model)
+	case refusal.Status == http.StatusNotFound:
+		return fmt.Errorf("%s answered %w; check -upstream", r.URL, err)
+	}
+	return fmt.Errorf("%s answered %w", r.URL, err)
+}

@@ -1,0 +1,243 @@
+package chart
+
+import (
+	"fmt"
+	"math"
+	"math/rand/v2"
+	"slices"
+	"time"
+
+	"github.com/tpsproxy/tpsproxy/internal/analysis"
+)
+
+// A Set is the requests of one model.
+type Set struct {
+	// Name goes in the legend. A chart's only set may have none.
+	Name    string
+	Colour  int
+	Samples []*analysis.Sample
+	// Target is the speed that the requests should reach.
+	Target float64
+}
+
+// A Period is the time axis of a chart.
+type Period struct {
+	analysis.Window
+	// Live labels the axis back from its end, which is now.
+	Live bool
+}
+
+const (
+	speedLabel     = "tokens/s per request"
+	aggregateLabel = "tokens/s, aggregate"
+	noSpeed        = "No request has a speed."
+	noTTFT         = "No stream has a first token."
+)
+
+func (p Period) axis() axis {
+	if p.Live {
+		return axis{label: "time", scale: ago, low: p.at(p.From)}
+	}
+	return axis{label: "time (UTC)", scale: clock, low: p.at(p.From), high: p.at(p.To)}
+}
+
+func (p Period) at(t time.Time) float64 {
+	if p.Live {
+		return t.Sub(p.To).Seconds()
+	}
+	return float64(t.UnixMicro()) / 1e6
+}
+
+func (p *plot) name(s Set) {
+	if s.Name != "" {
+		p.legend = append(p.legend, key{s.Name, fmt.Sprintf("swatch c%d", s.Colour%Colours)})
+	}
+}
+
+// target adds a rule for the set's target, unless it is there already.
+func (p *plot) target(s Set, upright bool) {
+	if r := (rule{"target " + Plain(s.Target), s.Target, upright, true}); s.Target > 0 && !slices.Contains(p.rules, r) {
+		p.rules = append(p.rules, r)
+	}
+}
+
+// percentiles adds a set's median and one of its tails.
+func (p *plot) percentiles(s Set, xs []float64, spreads []*analysis.Spread, tail func(*analysis.Spread) float64) {
+	median, edge := series{shape: line, colour: s.Colour}, series{shape: dashed, colour: s.Colour}
+	for i, spread := range spreads {
+		if spread != nil {
+			median.points = append(median.points, point{xs[i], spread.P50})
+			edge.points = append(edge.points, point{xs[i], tail(spread)})
+		}
+	}
+	median.marked = len(median.points) <= 12
+	p.series = append(p.series, edge, median)
+	p.name(s)
+}
+
+func p5(s *analysis.Spread) float64  { return s.P5 }
+func p95(s *analysis.Spread) float64 { return s.P95 }
+
+func (p *plot) explainLines(tail string) {
+	p.legend = append(p.legend, key{"P50", "stroke"}, key{tail, "stroke dashed"})
+}
+
+func (p *plot) overTime(s Set, period Period, measure analysis.Measure, tail func(*analysis.Spread) float64) {
+	// A slice needs several requests for its tail to differ from its median.
+	cut := period.Cut(min(max(len(s.Samples)/20, 16), 48))
+	spreads := cut.Spreads(s.Samples, measure)
+	xs := make([]float64, len(spreads))
+	for i := range xs {
+		xs[i] = period.at(cut.Middle(i))
+	}
+	p.percentiles(s, xs, spreads, tail)
+}
+
+// SpeedOverTime draws P50 and P5 of the requests that ended in each slice of time.
+func SpeedOverTime(sets []Set, period Period) HTML {
+	p := plot{title: "Speed over time", subtitle: "per request", x: period.axis(), y: axis{label: speedLabel}, empty: noSpeed}
+	for _, s := range sets {
+		p.overTime(s, period, analysis.Speed, p5)
+		p.target(s, false)
+	}
+	p.explainLines("P5")
+	return p.figure()
+}
+
+// TTFTOverTime draws P50 and P95 of the time to the first token.
+func TTFTOverTime(sets []Set, period Period) HTML {
+	p := plot{
+		title: "Time to first token", subtitle: "per request", x: period.axis(), y: axis{label: "seconds"},
+		empty: noTTFT,
+	}
+	for _, s := range sets {
+		p.overTime(s, period, analysis.TTFT, p95)
+	}
+	p.explainLines("P95")
+	return p.figure()
+}
+
+// A Load is the output of one engine or one model.
+type Load struct {
+	Set
+	// Running is the output of requests that have not ended.
+	Running []analysis.Flow
+	// Capacity is zero if it is unknown.
+	Capacity float64
+}
+
+// AggregateOverTime draws the tokens a second of all requests together.
+func AggregateOverTime(title, subtitle string, loads []Load, period Period) HTML {
+	p := plot{title: title, subtitle: subtitle, x: period.axis(), y: axis{label: aggregateLabel}, empty: "Nothing was generated."}
+	cut := period.Cut(60)
+	for _, l := range loads {
+		rates := cut.Aggregates(l.Samples, l.Running)
+		if slices.Max(rates) == 0 {
+			continue
+		}
+		s := series{shape: area, colour: l.Colour}
+		for i, rate := range rates {
+			s.points = append(s.points, point{period.at(cut.Middle(i)), rate})
+		}
+		p.series = append(p.series, s)
+		p.name(l.Set)
+		if l.Capacity > 0 {
+			label := "capacity " + Plain(l.Capacity)
+			if len(loads) > 1 {
+				label = l.Name + ": " + label
+			}
+			p.rules = append(p.rules, rule{label: label, at: l.Capacity})
+		}
+	}
+	return p.figure()
+}
+
+// Distribution draws a histogram of speed.
+func Distribution(sets []Set) HTML {
+	p := plot{
+		title: "Distribution of speed", subtitle: "per request",
+		x: axis{label: speedLabel}, y: axis{label: "requests", scale: whole}, empty: noSpeed,
+	}
+	reach := speedReach(sets)
+	binWidth := roundStep(max(reach, 1) / 70)
+	last := int(reach / binWidth)
+	for _, s := range sets {
+		counts, found := make([]float64, last+2), false
+		for _, sample := range s.Samples {
+			if v := float64(analysis.Speed(sample)); v >= 0 {
+				counts[int(min(v/binWidth, float64(last)))]++
+				found = true
+				if v >= float64(last+1)*binWidth {
+					p.subtitle = "per request; the last bar holds all faster ones"
+				}
+			}
+		}
+		if found {
+			outline := series{shape: bars, colour: s.Colour}
+			for i, n := range counts {
+				if n > 0 || outline.points != nil {
+					outline.points = append(outline.points, point{float64(i) * binWidth, n})
+				}
+			}
+			for outline.points[len(outline.points)-2].y == 0 { // one empty bar closes the last
+				outline.points = outline.points[:len(outline.points)-1]
+			}
+			p.series = append(p.series, outline)
+			p.name(s)
+			p.target(s, true)
+		}
+	}
+	return p.figure()
+}
+
+// speedReach is the highest speed to draw: the highest there is, unless a few
+// outliers would flatten the rest.
+func speedReach(sets []Set) (reach float64) {
+	for _, s := range sets {
+		if spread := analysis.SpreadOf(s.Samples, analysis.Speed); spread != nil {
+			for _, sample := range s.Samples {
+				if v := float64(analysis.Speed(sample)); v > reach {
+					reach = max(reach, min(v, 2*spread.P99))
+				}
+			}
+		}
+	}
+	return reach
+}
+
+// mostDots bounds the size of a scatter.
+const mostDots = 1500
+
+// SpeedByInput draws a dot for each request, or for a sample of them.
+func SpeedByInput(sets []Set) HTML {
+	p := plot{
+		title: "Speed against prompt size", subtitle: "a dot for each request",
+		x: axis{label: "input tokens (log scale)", scale: logarithmic}, y: axis{label: speedLabel},
+		empty: "No request has both a speed and an input count.",
+	}
+	all, drawn := 0, 0
+	for _, s := range sets {
+		// Not every nth, which would fall into step with traffic that repeats.
+		random, seen, room := rand.New(rand.NewPCG(1, 1)), 0, mostDots/len(sets)
+		cloud := series{shape: dots, colour: s.Colour}
+		for _, sample := range s.Samples {
+			pt := point{float64(sample.Input), float64(analysis.Speed(sample))}
+			if math.IsNaN(pt.x + pt.y) {
+				continue
+			}
+			if seen++; seen <= room {
+				cloud.points = append(cloud.points, pt)
+			} else if i := random.IntN(seen); i < room {
+				cloud.points[i] = pt
+			}
+		}
+		all, drawn = all+seen, drawn+len(cloud.points)
+		p.series = append(p.series, cloud)
+		p.name(s)
+		p.target(s, false)
+	}
+	if drawn < all {
+		p.subtitle = fmt.Sprintf("%s of %s requests, at random", Count(drawn), Count(all))
+	}
+	return p.figure()
+}

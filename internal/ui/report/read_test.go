@@ -1,0 +1,215 @@
+package report
+
+import (
+	"bytes"
+	"compress/gzip"
+	"encoding/binary"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"math"
+	"reflect"
+	"strings"
+	"testing"
+	"testing/iotest"
+	"unicode/utf16"
+
+	"github.com/tpsproxy/tpsproxy/internal/common/jsonscan"
+	"github.com/tpsproxy/tpsproxy/meter"
+)
+
+var lines = []string{
+	`{"v":1,"time":"2026-03-01T12:00:00Z","upstream":"gpu","model":"é😀","outcome":"ok","streamed":true,"output_tokens":100,"duration_s":2,"output_tps":50}`,
+	`{"v":1,"time":"2026-03-01T12:00:01Z","upstream":"gpu","model":"é😀","outcome":"ok","streamed":true,"output_tokens":300,"duration_s":4,"output_tps":75}`,
+}
+
+var plain = each(func(line string) string { return line + "\n" })
+
+func each(rewrite func(string) string) string { return rewrite(lines[0]) + rewrite(lines[1]) }
+
+func zipped(text string) string {
+	var b bytes.Buffer
+	w := gzip.NewWriter(&b)
+	_, _ = io.WriteString(w, text)
+	_ = w.Close()
+	return b.String()
+}
+
+func asUTF16(order binary.AppendByteOrder, text string) string {
+	var b []byte
+	for _, unit := range utf16.Encode([]rune("\ufeff" + text)) {
+		b = order.AppendUint16(b, unit)
+	}
+	return string(b)
+}
+
+func indented(line string) string {
+	var b bytes.Buffer
+	_ = json.Indent(&b, []byte(line), "", "  ")
+	return b.String() + "\n"
+}
+
+func read(text string) (*Report, error) {
+	var records Records
+	if err := records.Read("file", strings.NewReader(text)); err != nil {
+		return nil, err
+	}
+	return records.Report(Options{})
+}
+
+func TestFilesAsPeopleHaveThem(t *testing.T) {
+	const log = `{"level":"info","ts":"2026-03-01T12:00:00Z","msg":"listening","upstream":"gpu"}` + "\n"
+	with := func(member string) string {
+		return each(func(l string) string { return l[:len(l)-1] + "," + member + "}\n" })
+	}
+	for name, c := range map[string]struct {
+		text           string
+		other, damaged int
+	}{
+		"plain":               {text: plain},
+		"no last newline":     {text: strings.TrimSpace(plain)},
+		"CRLF, BOMs, blanks":  {text: each(func(l string) string { return "\ufeff" + l + "\r\n \r\n" })},
+		"CR":                  {text: strings.ReplaceAll(plain, "\n", "\r")},
+		"gzip":                {text: zipped(plain)},
+		"gzips joined":        {text: each(func(l string) string { return zipped(l + "\n") })},
+		"UTF-16":              {text: asUTF16(binary.LittleEndian, plain)},
+		"UTF-16, big-endian":  {text: asUTF16(binary.BigEndian, plain)},
+		"compose prefix":      {text: each(func(l string) string { return "\x1b[36mproxy-1  |\x1b[0m " + l + "\n" })},
+		"CRI prefix":          {text: each(func(l string) string { return "2026-03-01T12:00:09.1Z stdout F " + l + "\n" })},
+		"Docker's json-file":  {text: each(func(l string) string { return fmt.Sprintf(`{"log":%q,"time":"2027-01-01T00:00:00Z"}`+"\n", l+"\n") })},
+		"jq's output":         {text: each(indented)},
+		"an array":            {text: "[" + lines[0] + "," + lines[1] + "]"},
+		"an indented array":   {text: indented("[" + lines[0] + "," + lines[1] + "]")},
+		"unknown fields":      {text: with(`"new":{"output_tokens":[1,"}"]},"ttft_s":null`)},
+		"a very long field":   {text: with(`"new":"` + strings.Repeat("x", 3*bufferSize) + `"`)},
+		"other time zones":    {text: strings.ReplaceAll(strings.ReplaceAll(plain, "T12:", " 14:"), `Z"`, `+02:00"`)},
+		"logs":                {text: log + "panic: {oops\n" + plain + `{"v":2,"msg":"another program's"}` + "\n", other: 3},
+		"a log with a brace":  {text: "config {\n" + plain, other: 1},
+		"a cut last line":     {text: plain + lines[0][:60], damaged: 1},
+		"a cut in a number":   {text: plain + lines[0][:len(lines[0])-2], damaged: 1},
+		"a restart mid-line":  {text: lines[0][:40] + plain, damaged: 1},
+		"a cut gzip":          {text: zipped(plain)[:len(zipped(plain))-4], damaged: 1},
+		"impossible values":   {text: plain + `{"output_tokens":-1}` + "\n" + `{"duration_s":NaN}` + "\n" + `{"output_tps":"9"}`, damaged: 3},
+		"unusable times":      {text: plain + `{"time":"01/03/2026","ttft_s":1}` + "\n" + `{"time":"9999-12-31","ttft_s":1}`, damaged: 2},
+		"a huge line of junk": {text: strings.Repeat("x", 3*bufferSize) + "\n" + plain, other: 1},
+	} {
+		r, err := read(c.text)
+		if err != nil {
+			t.Errorf("%s: %v", name, err)
+			continue
+		}
+		if g := r.Groups[0]; r.Records != 2 || g.Model != "é😀" || *g.AggregateTPS != 80 || g.OutputTPS.P50 != 62.5 || !g.From.Equal(epoch) {
+			t.Errorf("%s: %d records of %s from %s, aggregate %v", name, r.Records, g.Model, g.From, *g.AggregateTPS)
+		}
+		if r.Skipped.Other != c.other || r.Skipped.Damaged != c.damaged {
+			t.Errorf("%s: skipped %+v, want %d other and %d damaged", name, r.Skipped, c.other, c.damaged)
+		}
+	}
+}
+
+func TestErrorsNameTheirCause(t *testing.T) {
+	for text, want := range map[string]string{
+		"":                             "no usable record: the input is empty",
+		"model,tokens\nx,1\n":          "no usable record: skipped 2 lines",
+		"\n" + `{"output_tps":"fast"}`: `file:2: output_tps is the text "fast", not a number`,
+		plain + `{"v":2,"renamed":1}`:  "reading file: line 3: the record is of version 2",
+		"\x28\xb5\x2f\xfd....":         "zstd",
+		"\x1f\x8b" + plain:             "gzip: invalid header",
+	} {
+		if _, err := read(text); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("%q: got %v, want %q", text, err, want)
+		}
+	}
+	broken := errors.New("the disk is gone")
+	if err := new(Records).Read("file", io.MultiReader(strings.NewReader(plain), iotest.ErrReader(broken))); !errors.Is(err, broken) {
+		t.Errorf("got %v", err)
+	}
+}
+
+// The parser names fields by hand, so it is held to the meter's own encoding.
+func TestAFileGivesWhatTheRecordsThemselvesGive(t *testing.T) {
+	var direct Records
+	var file bytes.Buffer
+	for _, r := range []meter.Record{
+		{
+			V: 1, Time: epoch, Instance: "a", Upstream: "gpu", Model: "m", Outcome: meter.OutcomeOK, Streamed: true, Retry: new(1),
+			InputTokens: new(900), CachedTokens: new(300), OutputTokens: new(41), TokenSource: meter.TokensEstimated,
+			TTFTSeconds: new(0.4), DurationSeconds: 2.4, OutputTPS: new(20.0), RateSource: meter.RateEngine, NoRate: meter.NoRateBurst,
+			DecodeTPS: new(20.5), PromptTPS: new(1500.0), PromptRateSource: meter.PromptRateTTFT, Concurrency: new(3.0),
+			TargetTPS: 30, TargetTTFTSeconds: 0.3,
+		},
+		{V: 1, Time: epoch, Instance: "b", Upstream: "gpu", Model: "m", Status: 502, DurationSeconds: 9, LoadSeconds: new(4.0), TTFTVerdict: meter.Missed},
+		{V: 1, Time: epoch, Model: "e", Endpoint: "embeddings", Outcome: meter.OutcomeOK, InputTokens: new(8), DurationSeconds: 0.1},
+	} {
+		direct.Add(&r)
+		if err := json.NewEncoder(&file).Encode(r); err != nil {
+			t.Fatal(err)
+		}
+	}
+	got, err := read(file.String())
+	if want := mustReport(t, &direct, Options{}); err != nil || !reflect.DeepEqual(got, want) {
+		t.Errorf("%v: got\n%s\nwant\n%s", err, written(t, got, JSON), written(t, want, JSON))
+	}
+}
+
+func FuzzAnyFileGivesAReportOrAnError(f *testing.F) {
+	for _, seed := range []string{plain, each(indented), zipped(plain), `{"log":"{\"ttft_s\":0}"}`, `{"duration_s":0,"output_tps":0}`} {
+		f.Add(seed)
+	}
+	f.Fuzz(func(t *testing.T, text string) {
+		r, err := read(text)
+		if err != nil {
+			return
+		}
+		if out := written(t, r, Text) + written(t, r, JSON); strings.ContainsAny(out, "\x1b\u009b\r") {
+			t.Errorf("a control character got through: %q", out)
+		}
+	})
+}
+
+func FuzzTheShortCutsAgreeWithTheScanner(f *testing.F) {
+	for _, seed := range []string{
+		lines[0], `{"labels":{"a":"}","b":""},"ttft_s":0.1234567,"v":1}`, `{"ttft_s":1.,"load_s":1e-3}x`, `{"model":{"a":"b"},"msg":null}`,
+		`{"ttft_s":99999999.999999}`, `{"ttft_s":1.2.3}`, `{"ttft_s":.5}`, `{"mo\u0064el":"a\"b"}`, `{"a":1,}`, `{"a":"b"`, `{}`,
+	} {
+		f.Add(seed[1:])
+	}
+	fast, slow := newParser(), newParser()
+	f.Fuzz(func(t *testing.T, rest string) {
+		text := []byte("{" + rest)
+		used, status := fast.begin(text)
+		// A byte at a time leaves the scanner no short cut.
+		wantUsed, wantStatus := slow.begin(text[:1])
+		for i := 1; i < len(text) && wantStatus == jsonscan.Partial; i++ {
+			var n int
+			n, wantStatus = slow.resume(text[i : i+1])
+			wantUsed += n
+		}
+		for _, p := range []*parser{fast, slow} {
+			if math.IsNaN(p.record.DurationSeconds) {
+				p.record.DurationSeconds = -1
+			}
+		}
+		if used != wantUsed || status != wantStatus || !reflect.DeepEqual(fast.object, slow.object) {
+			t.Errorf("got %d, %v, %+v\nwant %d, %v, %+v", used, status, fast.object, wantUsed, wantStatus, slow.object)
+		}
+		for _, word := range strings.FieldsFunc(rest, func(r rune) bool { return strings.ContainsRune(":,}", r) }) {
+			v := jsonscan.Value{Raw: []byte(word)}
+			got, ok := float(v)
+			if want, wantOK := v.Float(); ok != wantOK || ok && got != want {
+				t.Errorf("%s is %v, want %v", word, got, want)
+			}
+		}
+	})
+}
+
+func BenchmarkReadAndReport(b *testing.B) {
+	text := strings.Repeat(plain, 5000)
+	b.SetBytes(int64(len(text)))
+	for b.Loop() {
+		if _, err := read(text); err != nil {
+			b.Fatal(err)
+		}
+	}
+}

@@ -1,0 +1,99 @@
+package report
+
+import (
+	"fmt"
+
+	"github.com/tpsproxy/tpsproxy/internal/analysis"
+	"github.com/tpsproxy/tpsproxy/internal/ui/chart"
+)
+
+type table struct {
+	Title, Subtitle string
+	Head            []string
+	Rows            []row
+}
+
+// A row's tone is that of its last cell, or of all of it if it is soft.
+type row struct {
+	Cells []string
+	Tone  string
+}
+
+func (g *Group) spreads() table {
+	t := table{Title: "Per request", Head: []string{"", "P5", "P50", "P95", "P99", "Requests"}}
+	add := func(label string, s *analysis.Spread, write func(float64) string) {
+		if s != nil {
+			t.Rows = append(t.Rows, row{Cells: []string{label, write(s.P5), write(s.P50), write(s.P95), write(s.P99), chart.Count(s.Count)}})
+		}
+	}
+	add("Generation speed, tokens/s", g.OutputTPS, chart.Number)
+	for _, p := range g.PromptTPS {
+		add(fmt.Sprintf("Prompt speed (%s), tokens/s", p.Source), &p.Spread, chart.Number)
+	}
+	add("Time to first token", g.TTFT, chart.Seconds)
+	add("Duration", g.Duration, chart.Seconds)
+	add("Prompt, tokens", g.InputTokens, chart.Plain)
+	add("Answer, tokens", g.OutputTokens, chart.Plain)
+	add("Concurrency", g.Concurrency, chart.Plain)
+	add("Decode rate, tokens/s", g.DecodeTPS, chart.Number)
+	add("End-to-end rate, tokens/s", g.EndToEndTPS, chart.Number)
+	return t
+}
+
+func speedCells(speed, ttft *analysis.Spread) []string {
+	return []string{
+		known(median(speed), chart.Number), known(lowTail(speed), chart.Number),
+		known(median(ttft), chart.Seconds), known(highTail(ttft), chart.Seconds),
+	}
+}
+
+func (g *Group) byInput() table {
+	t := table{
+		Title: "By prompt size", Subtitle: "speed in tokens/s per request",
+		Head: []string{"Input tokens", "Requests", "Speed P50", "P5", "TTFT P50", "P95"},
+	}
+	for _, c := range g.ByInput {
+		size := chart.Count(c.From) + "-" + chart.Count(c.UpTo)
+		if c.UpTo == 0 {
+			size = "over " + chart.Count(c.From-1)
+		}
+		t.Rows = append(t.Rows, row{Cells: append([]string{size, chart.Count(c.Requests)}, speedCells(c.OutputTPS, c.TTFT)...)})
+	}
+	return t
+}
+
+func (g *Group) byConcurrency() table {
+	t := table{
+		Title: "By concurrency", Subtitle: "aggregate in tokens/s per instance, speed in tokens/s per request",
+		Head: []string{"At once", "Requests", "Failed", "Aggregate", "Speed P50", "P5", "TTFT P50", "P95", "Target"},
+	}
+	for _, l := range g.ByConcurrency {
+		level := chart.Count(l.Lowest)
+		if l.Highest > l.Lowest {
+			level += "-" + chart.Count(l.Highest)
+		}
+		r := row{Cells: []string{level, chart.Count(l.Requests), chart.Count(l.Failed), chart.Number(l.AggregateTPS)}, Tone: tone(l.Speed)}
+		verdict := map[string]string{"": none, "good": "met", "bad": "missed"}[r.Tone]
+		if l.Sparse {
+			verdict, r.Tone = "too few", "soft"
+		}
+		r.Cells = append(append(r.Cells, speedCells(l.OutputTPS, l.TTFT)...), verdict)
+		t.Rows = append(t.Rows, r)
+	}
+	return t
+}
+
+func (p Pair) table() table {
+	t := table{
+		Title: "Side by side", Subtitle: "the baseline is " + title(p.BaselineModel, p.BaselineUpstream),
+		Head: []string{"", "Baseline", "This run", "Change"},
+	}
+	for _, c := range p.Changes {
+		change, tone := known(c.Change, func(v float64) string { return fmt.Sprintf("%+.1f%%", 100*v) }), ""
+		if c.Regressed {
+			change, tone = "regressed "+change, "bad"
+		}
+		t.Rows = append(t.Rows, row{[]string{c.of.label, known(c.Baseline, c.of.write), known(c.Current, c.of.write), change}, tone})
+	}
+	return t
+}

@@ -1,0 +1,237 @@
+package report
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/tpsproxy/tpsproxy/internal/analysis"
+	"github.com/tpsproxy/tpsproxy/internal/ui/chart"
+)
+
+// A view is a report in words, which the text and the HTML only lay out. Names
+// in it have been through [chart.Printable].
+type view struct {
+	Summary  string
+	Note     string
+	Warnings []string
+	Sections []section
+	Formulas []fact
+}
+
+// A section is one group, or one pair of a comparison.
+type section struct {
+	Title   string
+	Tiles   []tile
+	Lists   []list
+	Caveats []string
+	Charts  []chart.HTML
+	Tables  []table
+}
+
+// A tile is a headline figure. Tone, here and below, is good, bad, soft or empty.
+type tile struct{ Label, Value, Unit, Tone string }
+
+type list struct {
+	Title string
+	Facts []fact
+}
+
+type fact struct{ Label, Value string }
+
+func (l *list) add(label, format string, args ...any) {
+	l.Facts = append(l.Facts, fact{label, fmt.Sprintf(format, args...)})
+}
+
+const none = "-"
+
+func known(v *float64, write func(float64) string) string {
+	if v == nil {
+		return none
+	}
+	return write(*v)
+}
+
+func title(model, upstream string) string {
+	if upstream == "" {
+		return chart.Printable(model)
+	}
+	return chart.Printable(model + " on " + upstream)
+}
+
+func part(n, of int) string {
+	if of == 0 {
+		return "none"
+	}
+	return fmt.Sprintf("%s of %s (%s)", chart.Count(n), chart.Count(of), chart.Percent(float64(n)/float64(of)))
+}
+
+// tally lists counts, the largest first.
+func tally[K ~string](counts map[K]int) string {
+	var parts []string
+	for _, k := range slices.SortedFunc(maps.Keys(counts), func(a, b K) int { return cmp.Or(counts[b]-counts[a], cmp.Compare(a, b)) }) {
+		parts = append(parts, chart.Count(counts[k])+" "+string(k))
+	}
+	return strings.Join(parts, ", ")
+}
+
+func (r *Report) view() view {
+	v := view{Summary: chart.Counted(r.Records, "record"), Note: chart.Printable(r.Note), Formulas: formulas()}
+	if r.LeftOut > 0 {
+		v.Summary += fmt.Sprintf(", %s of them outside the steady window", chart.Count(r.LeftOut))
+	}
+	if r.Skipped.Lines() > 0 {
+		v.Summary += "; " + r.Skipped.String()
+	}
+	if c := r.Comparison; c != nil {
+		v.Warnings = c.Warnings
+		for _, p := range c.Pairs {
+			v.Sections = append(v.Sections, section{
+				Title: title(p.Model, p.Upstream) + " against the baseline", Caveats: p.Warnings, Tables: []table{p.table()},
+			})
+		}
+	}
+	for _, g := range r.Groups {
+		v.Sections = append(v.Sections, section{
+			Title: title(g.Model, g.Upstream), Tiles: g.tiles(), Lists: []list{g.workload(), g.throughput(), g.limits()},
+			Caveats: g.Caveats, Charts: g.charts,
+			Tables: slices.DeleteFunc([]table{g.spreads(), g.byInput(), g.byConcurrency()}, func(t table) bool { return t.Rows == nil }),
+		})
+	}
+	return v
+}
+
+func tone(o analysis.Objective) string {
+	switch {
+	case o.Judged == 0:
+		return ""
+	case o.Met():
+		return "good"
+	}
+	return "bad"
+}
+
+func (g *Group) tiles() []tile {
+	capacity, slowest := known(g.CapacityTPS, chart.Number), ""
+	if g.CapacityIsLowerBound {
+		capacity = "≥ " + capacity
+	}
+	if g.OutputTPS != nil {
+		slowest = "good"
+		if g.OutputTPS.P5 < g.TargetTPS {
+			slowest = "bad"
+		}
+	}
+	return []tile{
+		{"Speed P50", known(median(g.OutputTPS), chart.Number), "tokens/s per request", ""},
+		{"Speed P5", known(lowTail(g.OutputTPS), chart.Number), "tokens/s per request, target " + chart.Plain(g.TargetTPS), slowest},
+		{"TTFT P50", known(median(g.TTFT), chart.Seconds), "per request", ""},
+		{"Throughput", known(g.AggregateTPS, chart.Number), "tokens/s, aggregate", ""},
+		{"Capacity", capacity, "tokens/s, aggregate, per instance", ""},
+	}
+}
+
+func (g *Group) workload() list {
+	l := list{Title: "What ran"}
+	l.add("Requests", "%s: %s", chart.Count(g.Requests), tally(g.Outcomes))
+	if !g.From.IsZero() {
+		layout := time.DateTime
+		if g.From.Format(time.DateOnly) == g.To.Format(time.DateOnly) {
+			layout = time.TimeOnly
+		}
+		l.add("Time", "%s to %s UTC", g.From.Format(time.DateTime), g.To.Format(layout))
+	}
+	l.add("Streamed", "%s", part(g.Streamed, g.Requests))
+	if len(g.NoRate) > 0 {
+		l.add("No rate seen", "%s", tally(g.NoRate))
+	}
+	if g.CachedShare != nil {
+		l.add("Cached", "%s of prompt tokens", chart.Percent(*g.CachedShare))
+	}
+	if c := g.ColdStarts; c != nil {
+		l.add("Cold starts", "%s, with a median load of %s; not in the spreads or the curve",
+			chart.Count(c.Requests), chart.Seconds(c.Load.P50))
+	}
+	if g.Slow.Retries+g.Rest.Retries == 0 {
+		l.add("Retries", "none")
+	} else {
+		l.add("Retries", "%s among requests that missed a target, %s among the rest",
+			part(g.Slow.Retries, g.Slow.Requests), part(g.Rest.Retries, g.Rest.Requests))
+	}
+	return l
+}
+
+func (g *Group) throughput() list {
+	l := list{Title: "All requests together"}
+	if g.QPS == nil {
+		l.add("Aggregate", "not shown: the records span no time")
+		return l
+	}
+	over := "from the earliest start to the latest end"
+	if g.stepped {
+		over = "of steady load"
+	}
+	if g.AggregateTPS != nil {
+		l.add("Aggregate", "%s output tokens/s", chart.Number(*g.AggregateTPS))
+		l.add("Goodput", "%s output tokens/s in replies that met both targets", chart.Number(*g.GoodputTPS))
+	}
+	l.add("QPS", "%s requests/s", chart.Number(*g.QPS))
+	if g.TotalTPS != nil {
+		l.add("Total TPS", "%s with input. Warning: this mostly reflects the prompt-to-output ratio, and is not a speed",
+			chart.Number(*g.TotalTPS))
+	}
+	l.add("Over", "%s %s", chart.Seconds(g.Seconds), over)
+	return l
+}
+
+func (g *Group) limits() list {
+	l := list{Title: "Targets and limits"}
+	if o := g.SpeedObjective; o.Judged > 0 {
+		l.add("Speed", "%s missed %s tokens/s", part(o.Missed, o.Judged), chart.Plain(g.TargetTPS))
+	}
+	if o := g.TTFTObjective; o.Judged > 0 {
+		l.add("TTFT", "%s missed %s", part(o.Missed, o.Judged), chart.Seconds(g.TargetTTFTSeconds))
+	}
+	if at := g.Saturation; at != nil {
+		l.add("Saturation", "at concurrency %d, with %s tokens/s; %s", at.Concurrency, chart.Number(at.AggregateTPS), g.SaturationNote)
+	} else {
+		l.add("Saturation", "not shown: %s", g.SaturationNote)
+	}
+	if g.CapacityTPS != nil {
+		amount := chart.Number(*g.CapacityTPS)
+		if g.CapacityIsLowerBound {
+			amount = "at least " + amount
+		}
+		l.add("Capacity", "%s tokens/s per instance, at concurrency %d; %s", amount, g.CapacityConcurrency, g.CapacityNote)
+	} else {
+		l.add("Capacity", "not shown: %s", g.CapacityNote)
+	}
+	if g.CeilingTPS != nil {
+		reached := ""
+		if g.CeilingShare != nil {
+			reached = "; P50 reached " + chart.Percent(*g.CeilingShare) + " of it"
+		}
+		l.add("Ceiling", "%s tokens/s per stream by memory bandwidth%s", chart.Number(*g.CeilingTPS), reached)
+	}
+	return l
+}
+
+func formulas() []fact {
+	return []fact{
+		{"Generation speed", "(output tokens − those that came with the first) / (last token − first token)"},
+		{"Decode rate", "output tokens / (duration − TTFT), as some other tools count"},
+		{"End-to-end rate", "output tokens / duration; it includes the wait, so it is not a speed"},
+		{"Prompt speed", "(input − cached tokens) / prefill time. By engine: its own time. By ttft: includes queueing, " +
+			"so it reads low. Apparent: cache hits are unknown, and inflate it"},
+		{"TTFT", "first token − start of the request; streams only"},
+		{"Concurrency", "the time-average of requests in flight on one instance during a request, itself included"},
+		{"Aggregate", "output tokens of all requests / time. On the curve: tokens / time at that concurrency, " +
+			"without the tokens of failed requests"},
+		{"Capacity", "the highest aggregate at which P5 of generation speed met the target"},
+		{"Ceiling", "memory bandwidth / model size"},
+		{"P5, P95", "at most 5% of requests are under P5, and at most 5% are over P95"},
+	}
+}
