@@ -13,11 +13,11 @@ const maxSplitTokens = 3
 // A choice is the timeline of one generated text.
 type choice struct {
 	seen, finished, aborted bool
-	pieces, bytes           int
+	outputDeltas, bytes     int
 
-	// first is the first output, latest the last, and last the last token.
-	first, latest, last mark
-	maxGap              time.Duration
+	// firstOutput is the first output, latest the last, and last the last token.
+	firstOutput, lastOutput, lastToken timestamp
+	maxGap                             time.Duration
 
 	// opening is when the engine seems to have made its first token, if opened.
 	opening time.Duration
@@ -32,44 +32,44 @@ type choice struct {
 	endStep int
 
 	// What came in the read at first. Its count is 0 without a running count.
-	firstRead, firstPieces, firstBytes, firstCount int
+	firstRead, firstReadDeltas, firstReadBytes, firstReadTokens int
 
 	// usage is what the server has said of this choice alone, and uncounted is
 	// the pieces that have come since. surplus is its part of the stream's.
-	usage     wire.Usage
-	uncounted int
-	surplus   float64
+	usage           wire.Usage
+	uncountedDeltas int
+	extraTokens     float64
 }
 
-// A mark is a moment, with the time that had been lost to the client by then.
-type mark struct{ at, blocked time.Duration }
+// A timestamp is a moment, with the time that had been lost to the client by then.
+type timestamp struct{ at, blocked time.Duration }
 
-func (c *choice) tokens() int { return c.usage.Output.N + c.uncounted }
+func (c *choice) tokens() int { return c.usage.Output.N + c.uncountedDeltas }
 
 // steps is the events from the first output on that each stood for a token or more.
-func (c *choice) steps() int { return c.pieces + c.laterEmpty + c.endStep }
+func (c *choice) steps() int { return c.outputDeltas + c.laterEmpty + c.endStep }
 
 // lead is the time from the opening to the first output.
 func (c *choice) lead() time.Duration {
-	if !c.opened || c.pieces == 0 {
+	if !c.opened || c.outputDeltas == 0 {
 		return 0
 	}
-	return c.first.at - c.opening
+	return c.firstOutput.at - c.opening
 }
 
-// addSilent takes an event that has neither output nor a finish.
-func (c *choice) addSilent(news *wire.Choice, now time.Duration) {
+// addEmptyDelta takes an event that has neither output nor a finish.
+func (c *choice) addEmptyDelta(delta *wire.Delta, now time.Duration) {
 	switch {
-	case news.Opens:
+	case delta.Opens:
 		// llama.cpp repeats the role while it reads the prompt, so the last counts.
-		if c.pieces == 0 {
+		if c.outputDeltas == 0 {
 			c.opening, c.opened, c.pendingEmpty = now, true, 0
 		}
-	case news.HasText || news.Logprobs > 0:
-		if c.pieces == 0 && c.pendingEmpty == 0 {
+	case delta.HasText || delta.Logprobs > 0:
+		if c.outputDeltas == 0 && c.pendingEmpty == 0 {
 			c.opening, c.opened = now, true
 		}
-		c.pendingEmpty += max(news.Logprobs, 1)
+		c.pendingEmpty += max(delta.Logprobs, 1)
 	}
 }
 
@@ -78,7 +78,7 @@ func (c *choice) addSilent(news *wire.Choice, now time.Duration) {
 // can explain is keep-alives.
 func (c *choice) takeEmpty(stopBytes int) int {
 	n := min(c.pendingEmpty, maxSplitTokens+stopBytes)
-	if c.pendingEmpty = 0; c.pieces == 0 {
+	if c.pendingEmpty = 0; c.outputDeltas == 0 {
 		c.leadingEmpty = n
 	} else {
 		c.laterEmpty += n

@@ -13,10 +13,10 @@ import (
 // conclude makes the record of an exchange that has ended, and publishes it.
 func (x *Exchange) conclude(cause error, at time.Time) {
 	m, end := x.meter, at.Sub(x.arrived)
-	start := min(x.uploading, end)
+	start := min(x.uploadWait, end)
 	outcome := x.outcome(cause)
 	if x.dialect == nil && x.route != nil && !x.request.Complete() && outcome == OutcomeUpstreamError {
-		m.enter(x, x.route, at) // so that an outage shows among the generation requests
+		m.addInFlight(x, x.route, at) // so that an outage shows among the generation requests
 	}
 	r := &Record{
 		V: RecordVersion, Time: x.arrived.Add(start).UTC().Truncate(time.Microsecond), TraceID: x.caller.traceID,
@@ -28,32 +28,32 @@ func (x *Exchange) conclude(cause error, at time.Time) {
 		m.publish(r)
 		return
 	}
-	r.Concurrency = m.leave(x, at)
+	r.Concurrency = m.removeInFlight(x, at)
 	r.ID, r.FinishReason, r.Streamed = x.reply.ID, x.reply.FinishReason, x.streamed()
 	x.reply.Close()
 	if err := x.reply.Err(); err != nil {
-		m.report(err)
+		m.reportError(err)
 	}
 
-	w := &worksheet{Record: r, x: x, start: start, end: end, counts: x.stream.counts(x.request.Prompts)}
+	b := &recordBuilder{Record: r, x: x, start: start, end: end, counts: x.stream.counts(x.request.Prompts)}
 	readToEnd := r.Outcome == OutcomeOK && (cause == nil || x.stream.done || x.reply.Whole())
-	m.contained(func() { w.useProfile(readToEnd) })
-	if r.Streamed && readToEnd && w.estimatesOutput() {
+	m.recoverPanic(func() { b.useProfile(readToEnd) })
+	if r.Streamed && readToEnd && b.estimatesOutput() {
 		for _, o := range m.observers {
 			if o.Uncounted != nil {
-				m.contained(func() { o.Uncounted(r.Endpoint) })
+				m.recoverPanic(func() { o.Uncounted(r.Endpoint) })
 			}
 		}
 	}
 	finish := func(count tokenCounter) {
-		m.contained(func() {
-			w.fill(count)
+		m.recoverPanic(func() {
+			b.fill(count)
 			x.setModel(r.Model)
 			x.reportTokens(valueOf(r.OutputTokens), at)
 		})
 		m.publish(r)
 	}
-	if w.needsTokenizer() {
+	if b.needsTokenizer() {
 		m.withTokenizer(finish)
 	} else {
 		finish(nil)
@@ -66,12 +66,12 @@ func (x *Exchange) outcome(cause error) Outcome {
 	// A client that has the final event has no reason to stay for the close.
 	whole := x.reply.Whole() || x.reply.Streamed && x.stream.complete()
 	if asked := max(x.request.N, 1) * max(x.request.Prompts, 1); cause != nil && x.reply.Streamed && !x.stream.done {
-		whole = whole && x.stream.finished >= asked
+		whole = whole && x.stream.finishedChoices >= asked
 	}
 	switch {
 	case errors.Is(cause, http.ErrServerClosed) && !whole:
 		return OutcomeShutdown
-	case x.stream.rejected && x.stream.pieces == 0:
+	case x.stream.rejected && x.stream.outputDeltas == 0:
 		return OutcomeClientError
 	case x.status >= 500, x.stream.failed, x.reply.FinishReason == "error":
 		return OutcomeUpstreamError
@@ -88,91 +88,91 @@ func (x *Exchange) outcome(cause error) Outcome {
 		return OutcomeUpstreamError
 	case cause != nil && !x.stream.done:
 		return OutcomeTruncated
-	case x.reading && !whole && !x.unmeasured() && x.status == http.StatusOK:
+	case x.parsingReply && !whole && !x.unmeasured() && x.status == http.StatusOK:
 		return OutcomeTruncated
 	}
 	return OutcomeOK
 }
 
-// A worksheet is a record being worked out from an exchange that has ended.
-type worksheet struct {
+// A recordBuilder is a record being worked out from an exchange that has ended.
+type recordBuilder struct {
 	*Record
 	x          *Exchange
 	start, end time.Duration
 	counts     counts
-	// learned is the output tokens that the model's profile gives, or 0.
-	learned float64
+	// profileEstimate is the output tokens that the model's profile gives, or 0.
+	profileEstimate float64
 }
 
-func (w *worksheet) fill(count tokenCounter) {
-	x := w.x
+func (b *recordBuilder) fill(count tokenCounter) {
+	x := b.x
 	if x.panicked {
-		w.NoRate = NoRateUnmeasured
-		w.keepReportedTokens()
+		b.NoRate = NoRateUnmeasured
+		b.keepReportedTokens()
 		return
 	}
-	w.fillCounts(count)
-	if w.counts.load > 0 {
-		w.LoadSeconds = seconds(w.counts.load)
+	b.fillCounts(count)
+	if b.counts.load > 0 {
+		b.LoadSeconds = seconds(b.counts.load)
 	}
 	if !x.generates() {
-		w.NoRate = NoRateNoOutput
+		b.NoRate = NoRateNoOutput
 		if x.unmeasured() {
-			w.NoRate = NoRateUnmeasured
+			b.NoRate = NoRateUnmeasured
 		}
 		return
 	}
-	w.fillTimes()
-	seen := w.readersView()
-	w.fillRates(seen)
-	w.teachProfile(seen)
-	w.fillCommon(count)
-	w.judge()
+	b.fillTimes()
+	observed := b.observeRate()
+	b.fillRates(observed)
+	b.trainProfile(observed)
+	b.fillCommon(count)
+	b.judge()
 }
 
 // keepReportedTokens puts in the record what the flows were already told.
-func (w *worksheet) keepReportedTokens() {
-	if w.x.reported > 0 {
-		w.OutputTokens, w.TokenSource = new(w.x.reported), TokensEstimated
+func (b *recordBuilder) keepReportedTokens() {
+	if b.x.reportedTokens > 0 {
+		b.OutputTokens, b.TokenSource = new(b.x.reportedTokens), TokensEstimated
 	}
 }
 
-func (w *worksheet) fillCounts(count tokenCounter) {
-	n := &w.counts
-	w.Choices = w.x.stream.seen
-	w.ReasoningTokens = known(n.reasoning)
+func (b *recordBuilder) fillCounts(count tokenCounter) {
+	n := &b.counts
+	b.Choices = b.x.stream.seenChoices
+	b.ReasoningTokens = known(n.reasoning)
 	switch {
 	case n.input.Known:
 		n.cached.N = min(n.cached.N, n.input.N)
-		w.InputTokens, w.CachedTokens, w.InputTokenSource = known(n.input), known(n.cached), TokensFromServer
-	case w.estimatesInput():
-		w.InputTokens, w.InputTokenSource = new(w.estimateInput(count)), TokensEstimated
+		b.InputTokens, b.CachedTokens, b.InputTokenSource = known(n.input), known(n.cached), TokensFromServer
+	case b.estimatesInput():
+		b.InputTokens, b.InputTokenSource = new(b.estimateInput(count)), TokensEstimated
 	}
 	switch {
-	case !w.x.generates():
+	case !b.x.generates():
 	case n.output.Known:
-		w.OutputTokens, w.TokenSource = known(n.output), TokensFromServer
-	case w.estimatesOutput():
-		w.OutputTokens, w.TokenSource = new(w.estimateOutput(count)), TokensEstimated
+		b.OutputTokens, b.TokenSource = known(n.output), TokensFromServer
+	case b.estimatesOutput():
+		b.OutputTokens, b.TokenSource = new(b.estimateOutput(count)), TokensEstimated
 	default:
-		w.keepReportedTokens()
+		b.keepReportedTokens()
 	}
 }
 
 // judge sets the request against its model's targets.
-func (w *worksheet) judge() {
-	targets := w.x.meter.Targets(w.Model)
-	w.TargetTPS, w.TargetTTFTSeconds = targets.OutputTPS, targets.TTFT.Seconds()
+func (b *recordBuilder) judge() {
+	targets := b.x.meter.Targets(b.Model)
+	b.TargetTPS, b.TargetTTFTSeconds = targets.OutputTPS, targets.TTFT.Seconds()
 	// A slow client can hold the engine back too, and with it the engine's rate.
-	if w.OutputTPS != nil && w.NoRate != NoRateSlowClient {
-		w.SpeedVerdict = verdict(*w.OutputTPS >= w.TargetTPS)
+	if b.OutputTPS != nil && b.NoRate != NoRateSlowClient {
+		b.SpeedVerdict = verdict(*b.OutputTPS >= b.TargetTPS)
 	}
-	gaveUp := w.Outcome != OutcomeOK && w.Outcome != OutcomeClientError && w.NoRate == NoRateNoOutput
+	gaveUp := b.Outcome != OutcomeOK && b.Outcome != OutcomeClientError && b.NoRate == NoRateNoOutput
 	switch {
-	case w.TTFTSeconds != nil:
-		w.TTFTVerdict = verdict(*w.TTFTSeconds <= w.TargetTTFTSeconds)
-	case gaveUp && w.x.askedForStream() && w.DurationSeconds > w.TargetTTFTSeconds:
-		w.TTFTVerdict = Missed
+	case b.TTFTSeconds != nil:
+		b.TTFTVerdict = verdict(*b.TTFTSeconds <= b.TargetTTFTSeconds)
+	case gaveUp && b.x.askedForStream() && b.DurationSeconds > b.TargetTTFTSeconds:
+		b.TTFTVerdict = Missed
 	}
 }
 

@@ -29,70 +29,70 @@ var errBacklog = errors.New("the tokenizer is too far behind: a count was estima
 // on the rule of thumb.
 type tokenCounter func(text string) (n float64, tokenized bool)
 
-func ruleOfThumb(text string) (float64, bool) { return float64(len(text)) / bytesPerToken, false }
+func countByLength(text string) (float64, bool) { return float64(len(text)) / bytesPerToken, false }
 
-func (w *worksheet) estimatesOutput() bool {
-	return !w.counts.output.Known && w.x.stream.pieces > 0 && !w.x.unmeasured()
+func (b *recordBuilder) estimatesOutput() bool {
+	return !b.counts.output.Known && b.x.stream.outputDeltas > 0 && !b.x.unmeasured()
 }
 
 // estimatesInput holds only once output has shown that the engine took the prompt.
-func (w *worksheet) estimatesInput() bool { return !w.counts.input.Known && w.hasPromptText() }
+func (b *recordBuilder) estimatesInput() bool { return !b.counts.input.Known && b.hasPromptText() }
 
-func (w *worksheet) hasPromptText() bool {
-	r := &w.x.request
-	return w.x.stream.pieces > 0 && r.Complete() && !r.NotAllText && !r.Sample.Empty()
+func (b *recordBuilder) hasPromptText() bool {
+	r := &b.x.request
+	return b.x.stream.outputDeltas > 0 && r.Complete() && !r.NotAllText && !r.Sample.Empty()
 }
 
-func (w *worksheet) countsCommon() bool {
-	return w.x.meter.cfg.CommonTokenizer && w.x.stream.bytes > 0 && !w.x.unmeasured()
+func (b *recordBuilder) countsCommon() bool {
+	return b.x.meter.cfg.CommonTokenizer && b.x.stream.bytes > 0 && !b.x.unmeasured()
 }
 
-func (w *worksheet) needsTokenizer() bool {
-	tokenizesOutput := w.estimatesOutput() && w.learned == 0 && w.x.stream.shape.manyWordEvents() > 0
-	return tokenizesOutput || w.estimatesInput() || w.countsCommon()
+func (b *recordBuilder) needsTokenizer() bool {
+	tokenizesOutput := b.estimatesOutput() && b.profileEstimate == 0 && b.x.stream.text.manyWordEvents() > 0
+	return tokenizesOutput || b.estimatesInput() || b.countsCommon()
 }
 
 // useProfile fills in what the model's earlier replies say of this one.
-func (w *worksheet) useProfile(readToEnd bool) {
-	p, s := w.x.profile, &w.x.stream
+func (b *recordBuilder) useProfile(readToEnd bool) {
+	p, s := b.x.profile, &b.x.stream
 	if p == nil {
 		return
 	}
 	// A reply that ends early may not have come to its cache count.
-	if readToEnd && w.counts.input.Known {
-		w.counts.cached = p.cached(w.Endpoint, w.counts.cached)
+	if readToEnd && b.counts.input.Known {
+		b.counts.cached = p.cached(b.Endpoint, b.counts.cached)
 	}
-	s.shape.features[heldStepCount], s.shape.features[finishCount] = s.heldSteps(), float64(s.finished)
-	if w.estimatesOutput() {
-		if tokens, trusted := p.estimateOutput(&s.shape); trusted {
-			w.learned = tokens
-		} else if s.shape.tookPerEvent && s.shape.unfamiliar() {
-			w.learned = float64(s.liveTokens())
+	s.text.features[heldStepCount], s.text.features[finishCount] = s.heldSteps(), float64(s.finishedChoices)
+	if b.estimatesOutput() {
+		if tokens, trusted := p.estimateOutput(&s.text); trusted {
+			b.profileEstimate = tokens
+		} else if s.text.usedPerEvent && s.text.unfamiliar() {
+			b.profileEstimate = float64(s.liveTokens())
 		}
 	}
 }
 
-// teachProfile passes on the server's counts, where the reply shows what they
+// trainProfile passes on the server's counts, where the reply shows what they
 // are counts of.
-func (w *worksheet) teachProfile(seen view) {
-	x, s := w.x, &w.x.stream
-	if w.Outcome != OutcomeOK || x.unmeasured() || s.pieces == 0 {
+func (b *recordBuilder) trainProfile(observed observedRate) {
+	x, s := b.x, &b.x.stream
+	if b.Outcome != OutcomeOK || x.unmeasured() || s.outputDeltas == 0 {
 		return
 	}
-	if w.counts.input.N > 0 && w.hasPromptText() {
-		x.profile.learnInput(&x.request, float64(w.counts.input.N))
+	if b.counts.input.N > 0 && b.hasPromptText() {
+		x.profile.learnInput(&x.request, float64(b.counts.input.N))
 	}
 	// A count under the events is wrong, and an echoed prompt hides the text that
 	// came with it.
-	if w.counts.output.Known && w.counts.output.N >= max(s.pieces, minLearnedTokens) && s.shape.events() > 0 && !s.echo && !seen.hidesTokens(s) {
-		x.profile.learnOutput(&s.shape, seen.tokens-seen.heldUnexplained)
+	if b.counts.output.Known && b.counts.output.N >= max(s.outputDeltas, minLearnedTokens) && s.text.events() > 0 && !s.echo && !observed.hidesTokens(s) {
+		x.profile.learnOutput(&s.text, observed.tokens-observed.heldUnexplained)
 	}
 }
 
-func (w *worksheet) estimateInput(count tokenCounter) int {
-	tokens, trusted := w.x.profile.estimateInput(&w.x.request)
+func (b *recordBuilder) estimateInput(count tokenCounter) int {
+	tokens, trusted := b.x.profile.estimateInput(&b.x.request)
 	if !trusted {
-		text, scale := w.x.request.Sample.Text()
+		text, scale := b.x.request.Sample.Text()
 		n, _ := count(text)
 		tokens += n * scale
 	}
@@ -101,44 +101,44 @@ func (w *worksheet) estimateInput(count tokenCounter) int {
 
 // estimateOutput uses the best evidence that there is: a running count, then
 // the model's profile, then the events, and last the tokenizer.
-func (w *worksheet) estimateOutput(count tokenCounter) int {
-	s, h := &w.x.stream, &w.x.stream.shape
-	tokens := float64(h.plain+h.oneWordEvents()) + h.features[heldStepCount]
+func (b *recordBuilder) estimateOutput(count tokenCounter) int {
+	s, h := &b.x.stream, &b.x.stream.text
+	tokens := float64(h.exactTokens+h.oneWordEvents()) + h.features[heldStepCount]
 	switch {
-	case w.Streamed && slices.ContainsFunc(s.choices, func(c choice) bool { return c.usage.Output.N > 0 }):
+	case b.Streamed && slices.ContainsFunc(s.choices, func(c choice) bool { return c.usage.Output.N > 0 }):
 		tokens = float64(s.liveTokens())
-	case w.learned > 0:
-		tokens = w.learned
+	case b.profileEstimate > 0:
+		tokens = b.profileEstimate
 	case h.manyWordEvents() == 0:
 	case h.wordByWord():
-		all, _ := w.countOutput(count)
+		all, _ := b.countOutput(count)
 		tokens += float64(all) * h.manyWordTextBytes() / float64(s.bytes)
 	default:
-		all, _ := w.countOutput(count)
+		all, _ := b.countOutput(count)
 		tokens = max(float64(all), tokens+float64(h.manyWordEvents()))
 	}
-	return max(int(math.Round(tokens)), w.counts.output.N)
+	return max(int(math.Round(tokens)), b.counts.output.N)
 }
 
 // countOutput scales the count of the output's sample to the whole, by bytes.
-func (w *worksheet) countOutput(count tokenCounter) (tokens int, tokenized bool) {
-	text, _ := w.x.reply.Sample.Text()
+func (b *recordBuilder) countOutput(count tokenCounter) (tokens int, tokenized bool) {
+	text, _ := b.x.reply.Sample.Text()
 	n, tokenized := count(text)
-	return int(math.Round(n * float64(w.x.stream.bytes) / float64(max(len(text), 1)))), tokenized
+	return int(math.Round(n * float64(b.x.stream.bytes) / float64(max(len(text), 1)))), tokenized
 }
 
-func (w *worksheet) fillCommon(count tokenCounter) {
-	if !w.countsCommon() {
+func (b *recordBuilder) fillCommon(count tokenCounter) {
+	if !b.countsCommon() {
 		return
 	}
-	common, tokenized := w.countOutput(count)
+	common, tokenized := b.countOutput(count)
 	if !tokenized {
 		return
 	}
-	w.CommonTokens = &common
-	if w.OutputTPS != nil {
-		shown := valueOf(w.OutputTokens) - w.hiddenReasoning()
-		w.CommonTPS = figure(*w.OutputTPS * float64(common) / float64(shown))
+	b.CommonTokens = &common
+	if b.OutputTPS != nil {
+		shown := valueOf(b.OutputTokens) - b.hiddenReasoning()
+		b.CommonTPS = finiteRounded(*b.OutputTPS * float64(common) / float64(shown))
 	}
 }
 
@@ -146,18 +146,18 @@ func (w *worksheet) fillCommon(count tokenCounter) {
 // tokenizer if that is missing or overloaded.
 func (m *Meter) withTokenizer(finish func(tokenCounter)) {
 	if m.cfg.CountTokens == nil {
-		finish(ruleOfThumb)
-	} else if !m.estimates.enqueue(func() { finish(m.tokenize) }) {
-		m.report(errBacklog)
-		finish(ruleOfThumb)
+		finish(countByLength)
+	} else if !m.tokenizerJobs.enqueue(func() { finish(m.tokenize) }) {
+		m.reportError(errBacklog)
+		finish(countByLength)
 	}
 }
 
 func (m *Meter) tokenize(text string) (n float64, tokenized bool) {
-	n, tokenized = ruleOfThumb(text)
-	m.contained(func() {
+	n, tokenized = countByLength(text)
+	m.recoverPanic(func() {
 		if count, err := m.cfg.CountTokens(text); err != nil {
-			m.report(err)
+			m.reportError(err)
 		} else {
 			n, tokenized = float64(count), true
 		}
@@ -165,15 +165,15 @@ func (m *Meter) tokenize(text string) (n float64, tokenized bool) {
 	return n, tokenized
 }
 
-// An estimator runs jobs in order on one goroutine, which exists only while
+// An jobQueue runs jobs in order on one goroutine, which exists only while
 // there are any.
-type estimator struct {
+type jobQueue struct {
 	mu   sync.Mutex
 	jobs []func()
 	idle chan struct{} // nil when idle, and else closed on becoming so
 }
 
-func (e *estimator) enqueue(job func()) bool {
+func (e *jobQueue) enqueue(job func()) bool {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	if len(e.jobs) >= maxBacklog {
@@ -187,13 +187,13 @@ func (e *estimator) enqueue(job func()) bool {
 	return true
 }
 
-func (e *estimator) run() {
+func (e *jobQueue) run() {
 	for job := e.next(); job != nil; job = e.next() {
 		job()
 	}
 }
 
-func (e *estimator) next() (job func()) {
+func (e *jobQueue) next() (job func()) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	if len(e.jobs) == 0 {
@@ -205,7 +205,7 @@ func (e *estimator) next() (job func()) {
 	return job
 }
 
-func (e *estimator) wait() {
+func (e *jobQueue) wait() {
 	e.mu.Lock()
 	idle := e.idle
 	e.mu.Unlock()

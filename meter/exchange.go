@@ -21,23 +21,23 @@ type Exchange struct {
 	mu sync.Mutex // guards the rest
 	// dialect is the route's, or the one that the route chose for the request.
 	// Without one, the request is counted and not measured.
-	dialect *wire.Dialect
-	seat    seat
-	// uploading is the time spent waiting for the client's body.
-	uploading time.Duration
-	request   wire.Request
-	status    int
-	reading   bool // the reply is a success that the dialect can describe
-	reply     wire.Reply
-	stream    stream
-	panicked  bool
-	ended     bool
+	dialect          *wire.Dialect
+	occupancyAtStart occupancyMark
+	// uploadWait is the time spent waiting for the client's body.
+	uploadWait   time.Duration
+	request      wire.Request
+	status       int
+	parsingReply bool // the reply is a success that the dialect can describe
+	reply        wire.Reply
+	stream       stream
+	panicked     bool
+	ended        bool
 
-	model    string
-	named    bool     // by the reply itself
-	profile  *profile // the model's, from the first event on
-	flows    []Flow
-	reported int // tokens given to flows
+	model          string
+	modelFromReply bool     // by the reply itself
+	profile        *profile // the model's, from the first event on
+	flows          []Flow
+	reportedTokens int // tokens given to flows
 }
 
 // RequestBody takes the next piece of the request's body, and how long the
@@ -49,17 +49,17 @@ func (x *Exchange) RequestBody(p []byte, waited time.Duration) {
 		return
 	}
 	if x.status == 0 {
-		x.uploading += waited
+		x.uploadWait += waited
 	}
 	if x.route == nil || x.request.Complete() {
 		return
 	}
-	if x.request.Write(p); !x.request.Complete() || x.named {
+	if x.request.Write(p); !x.request.Complete() || x.modelFromReply {
 		return
 	}
 	if x.route.Choose != nil && x.status/100 != 2 { // a success has begun to pass unread
 		if d := x.route.Choose(&x.request); d != nil {
-			x.meter.enter(x, d, x.arrived.Add(x.uploading))
+			x.meter.addInFlight(x, d, x.arrived.Add(x.uploadWait))
 		}
 	}
 	if x.dialect != nil {
@@ -75,10 +75,10 @@ func (x *Exchange) ReplyHeader(status int, header http.Header, at time.Time) {
 		return
 	}
 	x.status = status
-	x.uploading = min(x.uploading, at.Sub(x.arrived))
+	x.uploadWait = min(x.uploadWait, at.Sub(x.arrived))
 	if x.dialect != nil && status/100 == 2 {
-		x.reading = true
-		x.stream.echo, x.stream.shape.stopBytes = x.request.Echo, x.request.StopBytes
+		x.parsingReply = true
+		x.stream.echo, x.stream.text.stopBytes = x.request.Echo, x.request.StopBytes
 		x.reply.Open(x.dialect, header.Get("Content-Type"), header.Get("Content-Encoding"), x.onEvent)
 	}
 }
@@ -87,7 +87,7 @@ func (x *Exchange) ReplyHeader(status int, header http.Header, at time.Time) {
 func (x *Exchange) ReplyBody(p []byte, at time.Time) {
 	x.mu.Lock()
 	defer x.unlock()
-	if x.ended || x.panicked || !x.reading {
+	if x.ended || x.panicked || !x.parsingReply {
 		return
 	}
 	x.stream.beginRead(at.Sub(x.arrived))
@@ -100,7 +100,7 @@ func (x *Exchange) ReplyBody(p []byte, at time.Time) {
 func (x *Exchange) Delivered(at time.Time) {
 	x.mu.Lock()
 	defer x.unlock()
-	if !x.ended && x.reading {
+	if !x.ended && x.parsingReply {
 		x.stream.endWrite(at.Sub(x.arrived))
 	}
 }
@@ -114,7 +114,7 @@ func (x *Exchange) End(cause error, at time.Time) {
 	x.ended = true // from here on x is this call's alone
 	x.mu.Unlock()
 	if !already {
-		x.meter.contained(func() { x.conclude(cause, at) })
+		x.meter.recoverPanic(func() { x.conclude(cause, at) })
 	}
 }
 
@@ -124,13 +124,13 @@ func (x *Exchange) unlock() {
 	x.panicked = x.panicked || v != nil
 	x.mu.Unlock()
 	if v != nil {
-		x.meter.report(panicError(v))
+		x.meter.reportError(panicError(v))
 	}
 }
 
 func (x *Exchange) onEvent(e *wire.Event) {
-	if !x.named && x.reply.Model != "" && !e.Failed {
-		x.named = true
+	if !x.modelFromReply && x.reply.Model != "" && !e.Failed {
+		x.modelFromReply = true
 		if x.request.Complete() {
 			x.meter.models.learn(x.request.Model, x.reply.Model)
 		}
@@ -161,8 +161,8 @@ func (x *Exchange) setModel(model string) {
 
 // reportTokens brings the flows up to a total.
 func (x *Exchange) reportTokens(total int, at time.Time) {
-	if n := total - x.reported; n != 0 {
-		x.reported = total
+	if n := total - x.reportedTokens; n != 0 {
+		x.reportedTokens = total
 		for _, f := range x.flows {
 			f.Tokens(n, at)
 		}

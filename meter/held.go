@@ -27,8 +27,8 @@ const (
 	maxUnplaced = 0.1
 )
 
-// A head is the start of a choice's clock.
-type head struct {
+// A clockStart is the start of a choice's clock.
+type clockStart struct {
 	// lead is how long before the first output the clock starts.
 	lead time.Duration
 	// tokens had been made when it started.
@@ -42,55 +42,55 @@ type head struct {
 }
 
 // holdLimit is the most tokens that the known causes can have held back.
-func (w *worksheet) holdLimit(c *choice) float64 {
-	s := &w.x.stream
+func (b *recordBuilder) holdLimit(c *choice) float64 {
+	s := &b.x.stream
 	// The start of a text may be denser than the whole.
-	perCharacter := 1.5 * float64(valueOf(w.OutputTokens)) * s.shape.characterSize() / float64(max(s.bytes, 1))
-	limit := max(float64(s.shape.stopBytes)*min(max(perCharacter, 1), utf8.UTFMax), float64(c.leadingEmpty*maxStepTokens))
+	perCharacter := 1.5 * float64(valueOf(b.OutputTokens)) * s.text.characterSize() / float64(max(s.bytes, 1))
+	limit := max(float64(s.text.stopBytes)*min(max(perCharacter, 1), utf8.UTFMax), float64(c.leadingEmpty*maxStepTokens))
 	if c.toolFirst {
 		limit = max(limit, maxToolHead)
 	}
 	return limit
 }
 
-// findHead takes a choice's tokens, those shown by its first read, and the time
+// inferClockStart takes a choice's tokens, those shown by its first read, and the time
 // from that read to its last token.
-func (w *worksheet) findHead(c *choice, tokens, shown float64, span time.Duration) head {
+func (b *recordBuilder) inferClockStart(c *choice, tokens, shown float64, span time.Duration) clockStart {
 	var (
-		shape, limit = &w.x.stream.shape, w.holdLimit(c)
+		shape, limit = &b.x.stream.text, b.holdLimit(c)
 		// Both are the tokens made by the first output. The count gives an upper
 		// bound, which is exact if every later step made one token.
 		byClock = c.madeByFirst(tokens, span)
-		byCount = tokens - float64(c.steps()-c.firstPieces)
+		byCount = tokens - float64(c.steps()-c.firstReadDeltas)
 	)
 	waited := byClock >= 1.5 // half a step or more
 	believeClock := waited && limit > 0 && byClock <= shown+limit
 	if shape.wordByWord() {
 		// In other scripts, one word is too often several tokens for this to show much.
 		agreed := shape.mostlyASCII() && math.Abs(byClock-byCount) <= byCount/4
-		believeClock = waited && (agreed || byClock <= float64(c.firstPieces)+max(limit, maxMarker))
+		believeClock = waited && (agreed || byClock <= float64(c.firstReadDeltas)+max(limit, maxMarker))
 		if believeClock {
-			shown = float64(c.firstPieces)
+			shown = float64(c.firstReadDeltas)
 		}
 	}
 	surplus := max(byCount-shown, 0)
 
 	switch {
 	case believeClock && shown <= byClock+0.5 && byClock <= 1.15*byCount: // steps are not all of one length
-		h := head{lead: c.lead(), tokens: 1, held: max(byClock-shown, 0)}
+		h := clockStart{lead: c.lead(), tokens: 1, held: max(byClock-shown, 0)}
 		if !c.toolFirst && byClock <= 1+limit {
 			h.steps = byClock - 1
 		}
 		return h
 	case believeClock:
 		held := min(max(byClock-shown, 0), surplus)
-		return head{tokens: shown + held, held: held}
-	case shape.wordByWord() && surplus <= limit && (c.leadingEmpty > 0 || shape.trails() || c.toolFirst && waited):
+		return clockStart{tokens: shown + held, held: held}
+	case shape.wordByWord() && surplus <= limit && (c.leadingEmpty > 0 || shape.lagsBehindTokens() || c.toolFirst && waited):
 		// The opening came too early or not at all, but something was plainly held.
-		return head{tokens: shown + surplus, held: surplus}
+		return clockStart{tokens: shown + surplus, held: surplus}
 	}
-	countHasMarkup := w.counts.output.Known || w.learned > 0
-	return head{tokens: shown, unknown: c.toolFirst && countHasMarkup && min(surplus, limit) > maxUnplaced*tokens}
+	countHasMarkup := b.counts.output.Known || b.profileEstimate > 0
+	return clockStart{tokens: shown, unknown: c.toolFirst && countHasMarkup && min(surplus, limit) > maxUnplaced*tokens}
 }
 
 // madeByFirst is the tokens made by the first output, if the opening marks the
@@ -102,12 +102,12 @@ func (c *choice) madeByFirst(tokens float64, span time.Duration) float64 {
 // heldSteps is the steps that it took to make the text that a stop string keeps
 // back, where the engine sent no event for them.
 func (s *stream) heldSteps() (steps float64) {
-	if !s.shape.wordByWord() || !s.shape.trails() {
+	if !s.text.wordByWord() || !s.text.lagsBehindTokens() {
 		return 0
 	}
 	for i := range s.choices {
 		if c := &s.choices[i]; c.leadingEmpty == 0 && c.bytes > 0 {
-			steps += float64(min(s.shape.stopBytes, c.bytes)*c.pieces) / float64(c.bytes)
+			steps += float64(min(s.text.stopBytes, c.bytes)*c.outputDeltas) / float64(c.bytes)
 		}
 	}
 	return steps

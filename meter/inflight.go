@@ -47,7 +47,7 @@ func (m *Meter) InFlight(now time.Time) []Snapshot {
 	all := make([]Snapshot, 0, len(exchanges))
 	for _, x := range exchanges {
 		if s, ok := x.snapshot(now); ok {
-			if s.State == stateJudgeable {
+			if s.State == stateByTarget {
 				s.State = StateStreaming
 				if *s.RecentTPS < m.Targets(s.Model).OutputTPS {
 					s.State = StateSlow
@@ -59,8 +59,8 @@ func (m *Meter) InFlight(now time.Time) []Snapshot {
 	return all
 }
 
-// stateJudgeable is streaming or slow, as the target decides.
-const stateJudgeable State = ""
+// stateByTarget is streaming or slow, as the target decides.
+const stateByTarget State = ""
 
 func (x *Exchange) snapshot(at time.Time) (Snapshot, bool) {
 	x.mu.Lock()
@@ -69,38 +69,38 @@ func (x *Exchange) snapshot(at time.Time) (Snapshot, bool) {
 		return Snapshot{}, false
 	}
 	s, now := &x.stream, at.Sub(x.arrived)
-	shot := Snapshot{
+	snapshot := Snapshot{
 		Model: cmp.Or(x.model, UnknownModel), Endpoint: x.endpoint(), State: StateStreaming,
-		Start: x.arrived.Add(x.uploading), OutputTokens: s.liveTokens(), Estimated: !s.counted() && !x.tokenPerEvent(),
+		Start: x.arrived.Add(x.uploadWait), OutputTokens: s.liveTokens(), Estimated: !s.counted() && !x.tokenPerEvent(),
 	}
-	if s.pieces > 0 {
-		shot.FirstOutput = x.arrived.Add(s.first)
+	if s.outputDeltas > 0 {
+		snapshot.FirstOutput = x.arrived.Add(s.firstOutput)
 	}
 	switch {
 	case !x.streamed():
-		shot.State = StateUnstreamed
+		snapshot.State = StateUnstreamed
 	case x.unmeasured() || s.complete():
-	case s.pieces == 0:
-		shot.State = StateWaiting
-	case s.writing && now-s.now >= blockedWrite, s.unblocked > 0 && now-s.unblocked < recentWindow:
+	case s.outputDeltas == 0:
+		snapshot.State = StateWaiting
+	case s.writing && now-s.now >= blockedWrite, s.lastUnblocked > 0 && now-s.lastUnblocked < recentWindow:
 		// The client is holding the stream up, so nothing is known of the engine.
 	default:
-		shot.RecentTPS = s.recentRate(now)
-		if now-max(s.latest, s.unblocked) >= x.meter.cfg.StallAfter {
-			shot.State = StateStalled
-		} else if now-s.first >= recentWindow {
-			shot.State = stateJudgeable
+		snapshot.RecentTPS = s.recentRate(now)
+		if now-max(s.lastOutput, s.lastUnblocked) >= x.meter.cfg.StallAfter {
+			snapshot.State = StateStalled
+		} else if now-s.firstOutput >= recentWindow {
+			snapshot.State = stateByTarget
 		}
 	}
-	return shot, true
+	return snapshot, true
 }
 
 // tokenPerEvent reports whether counted replies like this one had, to within 2%,
 // as many tokens as events.
 func (x *Exchange) tokenPerEvent() bool {
-	h := &x.stream.shape
+	h := &x.stream.text
 	tokens, trusted := x.profile.estimateOutput(h)
-	return trusted && math.Abs(tokens-float64(h.plain+h.events())) <= 0.02*tokens
+	return trusted && math.Abs(tokens-float64(h.exactTokens+h.events())) <= 0.02*tokens
 }
 
 const (
@@ -110,28 +110,28 @@ const (
 )
 
 func (s *stream) recentRate(now time.Duration) *float64 {
-	age := now - s.first
+	age := now - s.firstOutput
 	if age < historyStep {
 		return nil
 	}
 	step := int(max(age-recentWindow, 0) / historyStep)
-	tokens := max(s.liveTokens()-s.recent.before(step, s.liveTokens()), 0)
+	tokens := max(s.liveTokens()-s.history.before(step, s.liveTokens()), 0)
 	span := age - time.Duration(step)*historyStep
-	return figure(float64(tokens) / float64(max(s.seen-s.finished, 1)) / span.Seconds())
+	return finiteRounded(float64(tokens) / float64(max(s.seenChoices-s.finishedChoices, 1)) / span.Seconds())
 }
 
-// history holds a stream's progress at the start of each recent step.
-type history struct {
+// progressHistory holds a stream's progress at the start of each recent step.
+type progressHistory struct {
 	step     int
 	progress [historySteps]int32 // by step, in a ring
 }
 
 // start takes the progress at the first output. All but one token of that were
 // made before the stream's clock started.
-func (h *history) start(progress int) { h.progress[0] = int32(progress - 1) }
+func (h *progressHistory) start(progress int) { h.progress[0] = int32(progress - 1) }
 
-// note must come before each piece of output, with the stream's age.
-func (h *history) note(age time.Duration, progress int) {
+// record must come before each piece of output, with the stream's age.
+func (h *progressHistory) record(age time.Duration, progress int) {
 	now := int(age / historyStep)
 	for h.step = max(h.step, now-historySteps); h.step < now; h.step++ {
 		h.progress[(h.step+1)%historySteps] = int32(progress)
@@ -139,7 +139,7 @@ func (h *history) note(age time.Duration, progress int) {
 }
 
 // before returns the progress at the start of a step, given that of now.
-func (h *history) before(step, progress int) int {
+func (h *progressHistory) before(step, progress int) int {
 	if step > h.step {
 		return progress
 	}

@@ -85,15 +85,15 @@ type Flow interface {
 
 // A Meter measures the requests to one upstream. It is safe for concurrent use.
 type Meter struct {
-	cfg       Config
-	observers []Observer
-	models    modelNames
-	profiles  profiles
-	estimates estimator
+	cfg           Config
+	observers     []Observer
+	models        modelNames
+	profiles      profiles
+	tokenizerJobs jobQueue
 
-	mu       sync.Mutex // guards the rest; never taken for an event
-	inFlight map[*Exchange]struct{}
-	load     occupancy
+	mu        sync.Mutex // guards the rest; never taken for an event
+	inFlight  map[*Exchange]struct{}
+	occupancy occupancy
 }
 
 // New returns a meter.
@@ -133,13 +133,13 @@ func (m *Meter) Begin(r *http.Request, at time.Time) *Exchange {
 	}
 	x.request.Open(x.route)
 	if x.route.Choose == nil {
-		m.enter(x, x.route, at)
+		m.addInFlight(x, x.route, at)
 	}
 	return x
 }
 
-// enter puts x in flight, once its dialect is known.
-func (m *Meter) enter(x *Exchange, d *wire.Dialect, at time.Time) {
+// addInFlight puts x in flight, once its dialect is known.
+func (m *Meter) addInFlight(x *Exchange, d *wire.Dialect, at time.Time) {
 	x.dialect = d
 	if d.Generates {
 		x.reply.Sample.Blocks = outputSampleBlocks
@@ -152,23 +152,23 @@ func (m *Meter) enter(x *Exchange, d *wire.Dialect, at time.Time) {
 	defer m.mu.Unlock()
 	m.inFlight[x] = struct{}{}
 	if d.Generates {
-		x.seat = m.load.enter(at)
+		x.occupancyAtStart = m.occupancy.enter(at)
 	}
 }
 
 // Wait returns once every ended request has been given to the observers. Those
 // that need a tokenizer are finished in the background.
-func (m *Meter) Wait() { m.estimates.wait() }
+func (m *Meter) Wait() { m.tokenizerJobs.wait() }
 
-// leave takes x out of flight and returns its concurrency, if it has one.
-func (m *Meter) leave(x *Exchange, at time.Time) *float64 {
+// removeInFlight takes x out of flight and returns its concurrency, if it has one.
+func (m *Meter) removeInFlight(x *Exchange, at time.Time) *float64 {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	delete(m.inFlight, x)
 	if !x.dialect.Generates {
 		return nil
 	}
-	return figure(m.load.leave(x.seat, at))
+	return finiteRounded(m.occupancy.leave(x.occupancyAtStart, at))
 }
 
 func (m *Meter) publish(r *Record) {
@@ -178,12 +178,12 @@ func (m *Meter) publish(r *Record) {
 			consume = m.observers[i].Other
 		}
 		if consume != nil {
-			m.contained(func() { consume(r) })
+			m.recoverPanic(func() { consume(r) })
 		}
 	}
 }
 
-func (m *Meter) report(err error) {
+func (m *Meter) reportError(err error) {
 	for _, o := range m.observers {
 		if o.Error != nil {
 			o.Error(err)
@@ -191,11 +191,11 @@ func (m *Meter) report(err error) {
 	}
 }
 
-// contained runs f, and reports a panic in place of raising it.
-func (m *Meter) contained(f func()) {
+// recoverPanic runs f, and reports a panic in place of raising it.
+func (m *Meter) recoverPanic(f func()) {
 	defer func() {
 		if v := recover(); v != nil {
-			m.report(panicError(v))
+			m.reportError(panicError(v))
 		}
 	}()
 	f()

@@ -13,35 +13,35 @@ const maxRememberedNames = 1024
 // Some engines serve any name. So new names wait in a generation of their own,
 // and a flood of them displaces only other names that were used just once.
 type modelNames struct {
-	mu                sync.Mutex
-	regular, newcomer map[string]string
+	mu                 sync.Mutex
+	repeated, seenOnce map[string]string
 }
 
 func (n *modelNames) lookup(asked string) string {
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	return cmp.Or(n.regular[asked], n.newcomer[asked], UnknownModel)
+	return cmp.Or(n.repeated[asked], n.seenOnce[asked], UnknownModel)
 }
 
 func (n *modelNames) learn(asked, served string) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	known, isRegular := n.regular[asked]
-	_, isNewcomer := n.newcomer[asked]
+	known, isRepeated := n.repeated[asked]
+	_, wasSeenOnce := n.seenOnce[asked]
 	switch {
 	case known == served:
-	case isRegular:
-		n.regular[asked] = served
-	case isNewcomer:
-		delete(n.newcomer, asked)
-		n.regular = remember(n.regular, maxRememberedNames, asked, served)
+	case isRepeated:
+		n.repeated[asked] = served
+	case wasSeenOnce:
+		delete(n.seenOnce, asked)
+		n.repeated = putBounded(n.repeated, maxRememberedNames, asked, served)
 	default:
-		n.newcomer = remember(n.newcomer, maxRememberedNames, asked, served)
+		n.seenOnce = putBounded(n.seenOnce, maxRememberedNames, asked, served)
 	}
 }
 
-// remember adds a name, in the place of an arbitrary one if there is no room.
-func remember[V any](names map[string]V, limit int, name string, v V) map[string]V {
+// putBounded adds a name, in the place of an arbitrary one if there is no room.
+func putBounded[V any](names map[string]V, limit int, name string, v V) map[string]V {
 	if names == nil {
 		names = map[string]V{}
 	}

@@ -11,27 +11,27 @@ type occupancy struct {
 	area time.Duration
 }
 
-// A seat is the state of an occupancy when a request entered.
-type seat struct {
+// A occupancyMark is the state of an occupancy when a request entered.
+type occupancyMark struct {
 	since time.Time
 	area  time.Duration
 }
 
-func (o *occupancy) enter(at time.Time) seat {
+func (o *occupancy) enter(at time.Time) occupancyMark {
 	if o.requests == 0 {
 		o.asOf = at
 	}
 	o.advance(at)
 	o.requests++
-	return seat{o.asOf, o.area}
+	return occupancyMark{o.asOf, o.area}
 }
 
 // leave returns the average number of requests since s, itself included.
-func (o *occupancy) leave(s seat, at time.Time) float64 {
+func (o *occupancy) leave(s occupancyMark, at time.Time) float64 {
 	o.advance(at)
 	average := float64(o.requests)
-	if stay := o.asOf.Sub(s.since); stay > 0 {
-		average = float64(o.area-s.area) / float64(stay)
+	if elapsed := o.asOf.Sub(s.since); elapsed > 0 {
+		average = float64(o.area-s.area) / float64(elapsed)
 	}
 	o.requests--
 	return average

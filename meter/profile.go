@@ -39,7 +39,7 @@ func (ps *profiles) of(model string) *profile {
 	p := ps.byModel[model]
 	if p == nil {
 		p = new(profile)
-		ps.byModel = remember(ps.byModel, maxProfiles, model, p)
+		ps.byModel = putBounded(ps.byModel, maxProfiles, model, p)
 	}
 	return p
 }
@@ -63,13 +63,13 @@ type profile struct {
 
 func (p *profile) eventModel() *eventModel { return cmp.Or(p.published.Load(), priorEventModel) }
 
-func (p *profile) learnOutput(h *shape, tokens float64) {
+func (p *profile) learnOutput(h *textStats, tokens float64) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.output == nil {
 		p.output = regress.New(outputPriors)
 	}
-	inEvents := tokens - float64(h.plain)
+	inEvents := tokens - float64(h.exactTokens)
 	p.output.Observe(h.features[:], inEvents, countNoise(tokens))
 	if h.events() >= minLearnedEvents && h.mostlyASCII() { // split characters would raise it
 		ratio := max(inEvents-1, 1) / float64(h.events()-1) // the first step makes one token
@@ -90,14 +90,14 @@ func (p *profile) learnOutput(h *shape, tokens float64) {
 }
 
 // estimateOutput reports false until the model has counted replies like this one.
-func (p *profile) estimateOutput(h *shape) (tokens float64, trusted bool) {
+func (p *profile) estimateOutput(h *textStats) (tokens float64, trusted bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.output == nil {
 		return 0, false
 	}
 	tokens, deviation := p.output.Predict(h.features[:])
-	tokens += float64(h.plain)
+	tokens += float64(h.exactTokens)
 	return tokens, deviation <= trustedDeviation*tokens
 }
 
@@ -117,7 +117,7 @@ var (
 )
 
 func inputFeatures(r *wire.Request) []float64 {
-	text := r.Sample.Describe()
+	text := r.Sample.BytesByClass()
 	hasTools := r.ToolBytes > len("[]")
 	features := append(make([]float64, 0, len(inputPriors)), float64(min(r.Turns, 1)), float64(r.Turns), 0, float64(r.ToolBytes))
 	if hasTools {

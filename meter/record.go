@@ -159,9 +159,9 @@ const (
 	Missed Verdict = "missed"
 )
 
-// figure rounds v to seven digits, which is more than any is measured to. It
+// finiteRounded rounds v to seven digits, which is more than any is measured to. It
 // returns nil for what is not a finite amount.
-func figure(v float64) *float64 {
+func finiteRounded(v float64) *float64 {
 	if !(v >= 0) || math.IsInf(v, 0) {
 		return nil
 	}
@@ -172,4 +172,4 @@ func figure(v float64) *float64 {
 	return new(math.Round(v*scale) / scale)
 }
 
-func seconds(d time.Duration) *float64 { return figure(max(d, 0).Seconds()) }
+func seconds(d time.Duration) *float64 { return finiteRounded(max(d, 0).Seconds()) }

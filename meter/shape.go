@@ -65,17 +65,17 @@ var outputPriors = func() []regress.Prior {
 
 var priorEventModel = &eventModel{weights: [outputFeatures]float64(regress.New(outputPriors).Weights())}
 
-// A shape is what a reply's events say of its size in tokens, short of a count.
-type shape struct {
+// A textStats is what a reply's events say of its size in tokens, short of a count.
+type textStats struct {
 	features [outputFeatures]float64
-	// plain is the tokens that need no estimate: those that an event listed,
+	// exactTokens is the tokens that need no estimate: those that an event listed,
 	// and empty events.
-	plain int
+	exactTokens int
 
 	// unfamiliarBytes of the bytes are of classes that the model has not shown.
-	// tookPerEvent says that an event was given its usual tokens for that.
+	// usedPerEvent says that an event was given its usual tokens for that.
 	bytes, unfamiliarBytes int
-	tookPerEvent           bool
+	usedPerEvent           bool
 
 	// stopBytes is the request's longest stop string. vLLM keeps all but one
 	// character of so much text back, so that one token's event shows the end of
@@ -83,13 +83,13 @@ type shape struct {
 	stopBytes int
 	// cutWords counts the events that start inside a word and go on to another.
 	cutWords int
-	// bySize is the tokens that the text would usually have, however it is cut.
-	bySize float64
+	// tokensBySize is the tokens that the text would usually have, however it is cut.
+	tokensBySize float64
 }
 
 // add takes an event's output, and returns its tokens by the given model.
-func (h *shape) add(news *wire.Choice, model *eventModel) (tokens float64) {
-	text, weights := &news.Text, &model.weights
+func (h *textStats) add(delta *wire.Delta, model *eventModel) (tokens float64) {
+	text, weights := &delta.Text, &model.weights
 	many := text.Words > 1
 	if h.stopBytes > 1 {
 		if many && !text.StartsBlank {
@@ -97,7 +97,7 @@ func (h *shape) add(news *wire.Choice, model *eventModel) (tokens float64) {
 		}
 		// Once words are seen to be cut, only its size can show that a stream has
 		// several tokens to an event.
-		many = many && (!h.trails() || h.bySize > 1.5*float64(h.events()))
+		many = many && (!h.lagsBehindTokens() || h.tokensBySize > 1.5*float64(h.events()))
 		h.addSize(text, weights)
 	}
 
@@ -105,7 +105,7 @@ func (h *shape) add(news *wire.Choice, model *eventModel) (tokens float64) {
 	if many {
 		group = manyWordBytes
 	}
-	bytes := news.Answer + news.Reasoning
+	bytes := delta.Answer + delta.Reasoning
 	h.bytes += bytes
 	for class, n := range text.Bytes {
 		h.features[group+class] += float64(n)
@@ -116,46 +116,46 @@ func (h *shape) add(news *wire.Choice, model *eventModel) (tokens float64) {
 	}
 	// The longest events are buffered text, not one step of the engine.
 	if model.perEvent > 0 && h.unfamiliar() && float64(bytes) <= maxTokenBytes*model.perEvent {
-		tokens, h.tookPerEvent = model.perEvent, true
+		tokens, h.usedPerEvent = model.perEvent, true
 	}
-	h.features[toolCallCount] += float64(news.ToolCalls)
-	return tokens + weights[toolCallCount]*float64(news.ToolCalls)
+	h.features[toolCallCount] += float64(delta.ToolCalls)
+	return tokens + weights[toolCallCount]*float64(delta.ToolCalls)
 }
 
-func (h *shape) addSize(text *wire.Text, weights *[outputFeatures]float64) {
+func (h *textStats) addSize(text *wire.Text, weights *[outputFeatures]float64) {
 	const firstByte = 0.3 // of a cut word, which starts no token
-	h.bySize += firstByte
+	h.tokensBySize += firstByte
 	for class := wire.First + 1; class < wire.Classes; class++ {
-		h.bySize += weights[manyWordBytes+class] * float64(text.Bytes[class])
+		h.tokensBySize += weights[manyWordBytes+class] * float64(text.Bytes[class])
 	}
 }
 
-func (h *shape) oneWordEvents() int  { return int(h.features[oneWordBytes+wire.First]) }
-func (h *shape) manyWordEvents() int { return int(h.features[manyWordBytes+wire.First]) }
-func (h *shape) events() int         { return h.oneWordEvents() + h.manyWordEvents() }
+func (h *textStats) oneWordEvents() int  { return int(h.features[oneWordBytes+wire.First]) }
+func (h *textStats) manyWordEvents() int { return int(h.features[manyWordBytes+wire.First]) }
+func (h *textStats) events() int         { return h.oneWordEvents() + h.manyWordEvents() }
 
-func (h *shape) unfamiliar() bool { return 3*h.unfamiliarBytes > h.bytes }
+func (h *textStats) unfamiliar() bool { return 3*h.unfamiliarBytes > h.bytes }
 
 // wordByWord reports whether the stream looks like a token to an event. It
 // allows for a few events that a busy server merged.
-func (h *shape) wordByWord() bool { return 10*h.manyWordEvents() <= h.events() }
+func (h *textStats) wordByWord() bool { return 10*h.manyWordEvents() <= h.events() }
 
-// trails reports whether the text visibly lagged behind the tokens.
-func (h *shape) trails() bool { return 5*h.cutWords > h.events() }
+// lagsBehindTokens reports whether the text visibly lagged behind the tokens.
+func (h *textStats) lagsBehindTokens() bool { return 5*h.cutWords > h.events() }
 
-func (h *shape) manyWordTextBytes() (sum float64) {
+func (h *textStats) manyWordTextBytes() (sum float64) {
 	for _, n := range h.features[manyWordBytes:toolCallCount] {
 		sum += n
 	}
 	return sum
 }
 
-func (h *shape) bytesOf(class wire.Class) float64 {
+func (h *textStats) bytesOf(class wire.Class) float64 {
 	return h.features[oneWordBytes+class] + h.features[manyWordBytes+class]
 }
 
 // characterSize is the mean bytes of a character.
-func (h *shape) characterSize() float64 {
+func (h *textStats) characterSize() float64 {
 	bytes, characters := 1.0, 1.0
 	for class := wire.First + 1; class < wire.Classes; class++ {
 		bytes, characters = bytes+h.bytesOf(class), characters+h.bytesOf(class)/float64(class.Size())
@@ -163,22 +163,22 @@ func (h *shape) characterSize() float64 {
 	return bytes / characters
 }
 
-func (h *shape) mostlyASCII() bool { return h.characterSize() < 1.1 }
+func (h *textStats) mostlyASCII() bool { return h.characterSize() < 1.1 }
 
-// mostPerByte is a generous bound on tokensPerByte, in any vocabulary. Digits
+// maxTokensPerByte is a generous bound on tokensPerByte, in any vocabulary. Digits
 // get over one, for the blanks between them.
-var mostPerByte = [wire.Classes]float64{
+var maxTokensPerByte = [wire.Classes]float64{
 	wire.Letter: 2. / 3, wire.Blank: 2. / 3, wire.Digit: 4. / 3, wire.Punctuation: 1, wire.Newline: 1,
 	wire.TwoByte: 1, wire.ThreeByte: 1, wire.CJK: 0.8, wire.FourByte: 1,
 }
 
-// mostTokens is a generous bound on the tokens in so many of the events and
+// maxTokens is a generous bound on the tokens in so many of the events and
 // bytes. Any beyond it were never shown.
-func (h *shape) mostTokens(events, bytes int) float64 {
-	tokens, classified := mostPerByte[wire.Letter], 1.0
+func (h *textStats) maxTokens(events, bytes int) float64 {
+	tokens, classified := maxTokensPerByte[wire.Letter], 1.0
 	for class := wire.First + 1; class < wire.Classes; class++ {
 		n := h.bytesOf(class)
-		tokens, classified = tokens+n*mostPerByte[class], classified+n
+		tokens, classified = tokens+n*maxTokensPerByte[class], classified+n
 	}
 	return max(2*float64(events), float64(bytes)*tokens/classified) + 16
 }

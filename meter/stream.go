@@ -21,29 +21,29 @@ type stream struct {
 	read    int
 	now     time.Duration
 	writing bool
-	// paced is set once the caller has shown that it reports deliveries.
-	paced bool
+	// reportsWrites is set once the caller has shown that it reports deliveries.
+	reportsWrites bool
 	// blocked is the total of blocked writes, and unblocked the end of the last.
-	blocked, unblocked time.Duration
+	blocked, lastUnblocked time.Duration
 
-	choices  []choice // by index
-	one      [1]choice
-	seen     int
-	finished int
+	choices         []choice // by index
+	firstChoice     [1]choice
+	seenChoices     int
+	finishedChoices int
 
 	// events had output; pieces counts such an event once for each choice in it.
-	events, pieces, bytes           int
-	reasoningPieces, reasoningBytes int
-	// tokens is the least that there have been: the running count, and one for
+	events, outputDeltas, bytes     int
+	reasoningDeltas, reasoningBytes int
+	// knownTokens is the least that there have been: the running count, and one for
 	// each piece since. surplus is how many more those pieces are thought to hold.
-	tokens  int
-	surplus float64
-	shape   shape
+	knownTokens int
+	extraTokens float64
+	text        textStats
 
-	first, latest, firstAnswer time.Duration
-	answered                   bool
-	maxGap                     time.Duration
-	recent                     history
+	firstOutput, lastOutput, firstAnswer time.Duration
+	answered                             bool
+	maxGap                               time.Duration
+	history                              progressHistory
 
 	usage                  replyUsage
 	done, failed, rejected bool
@@ -51,24 +51,24 @@ type stream struct {
 
 func (s *stream) beginRead(at time.Duration) {
 	s.read++
-	s.now, s.writing = at, s.paced
+	s.now, s.writing = at, s.reportsWrites
 }
 
 func (s *stream) endWrite(at time.Duration) {
 	if took := at - s.now; took >= blockedWrite {
 		s.blocked += took
-		s.unblocked = at
+		s.lastUnblocked = at
 	}
-	s.writing, s.paced = false, true
+	s.writing, s.reportsWrites = false, true
 }
 
-func (s *stream) mark() mark { return mark{s.now, s.blocked} }
+func (s *stream) timestamp() timestamp { return timestamp{s.now, s.blocked} }
 
 // complete reports whether the server has said that the reply is over.
 func (s *stream) complete() bool { return s.done || s.allFinished() }
 
 // allFinished is stricter than complete: a terminator also follows a failure.
-func (s *stream) allFinished() bool { return s.seen > 0 && s.finished == s.seen }
+func (s *stream) allFinished() bool { return s.seenChoices > 0 && s.finishedChoices == s.seenChoices }
 
 // aborted reports whether the server gave up on any choice.
 func (s *stream) aborted() bool {
@@ -76,40 +76,40 @@ func (s *stream) aborted() bool {
 }
 
 // liveTokens is the best count so far.
-func (s *stream) liveTokens() int { return s.tokens + int(math.Round(max(s.surplus, 0))) }
+func (s *stream) liveTokens() int { return s.knownTokens + int(math.Round(max(s.extraTokens, 0))) }
 
 // counted reports whether the server's running counts cover all output so far.
 func (s *stream) counted() bool {
-	return !slices.ContainsFunc(s.choices, func(c choice) bool { return c.uncounted > 0 })
+	return !slices.ContainsFunc(s.choices, func(c choice) bool { return c.uncountedDeltas > 0 })
 }
 
 // add takes an event. The model estimates its tokens if it has no count.
 func (s *stream) add(e *wire.Event, model *eventModel, flows []Flow) {
-	before := s.pieces
-	for i := range e.Choices {
-		news := &e.Choices[i]
-		c := s.choice(news.Index)
-		if news.HasOutput() {
-			s.addOutput(c, news, flows)
-			s.addTokens(c, news, model)
-		} else if !news.Finished {
-			c.addSilent(news, s.now)
+	before := s.outputDeltas
+	for i := range e.Deltas {
+		delta := &e.Deltas[i]
+		c := s.choice(delta.Index)
+		if delta.HasOutput() {
+			s.addOutput(c, delta, flows)
+			s.addTokens(c, delta, model)
+		} else if !delta.Finished {
+			c.addEmptyDelta(delta, s.now)
 		}
-		if !c.finished && (news.Finished || news.Aborted) {
-			c.aborted = news.Aborted
+		if !c.finished && (delta.Finished || delta.Aborted) {
+			c.aborted = delta.Aborted
 		}
-		if news.Finished && !c.finished {
+		if delta.Finished && !c.finished {
 			s.finish(c)
 		}
 	}
-	if s.pieces > before {
+	if s.outputDeltas > before {
 		s.events++
 	}
 	if e.Usage != (wire.Usage{}) {
 		s.addUsage(e)
 	}
-	if s.pieces > 0 && s.now == s.first {
-		s.recent.start(s.liveTokens())
+	if s.outputDeltas > 0 && s.now == s.firstOutput {
+		s.history.start(s.liveTokens())
 	}
 	if s.done = s.done || e.Done; e.Failed {
 		s.failed, s.rejected = true, s.rejected || e.Rejected
@@ -118,7 +118,7 @@ func (s *stream) add(e *wire.Event, model *eventModel, flows []Flow) {
 
 func (s *stream) choice(index int) *choice {
 	if s.choices == nil {
-		s.choices = s.one[:]
+		s.choices = s.firstChoice[:]
 	}
 	for index >= len(s.choices) {
 		s.choices = append(s.choices, choice{})
@@ -126,23 +126,23 @@ func (s *stream) choice(index int) *choice {
 	c := &s.choices[index]
 	if !c.seen {
 		c.seen = true
-		s.seen++
+		s.seenChoices++
 	}
 	return c
 }
 
-func (s *stream) addOutput(c *choice, news *wire.Choice, flows []Flow) {
-	now, bytes := s.mark(), news.Answer+news.Reasoning
-	if s.pieces == 0 {
-		s.first = now.at
+func (s *stream) addOutput(c *choice, delta *wire.Delta, flows []Flow) {
+	now, bytes := s.timestamp(), delta.Answer+delta.Reasoning
+	if s.outputDeltas == 0 {
+		s.firstOutput = now.at
 	}
-	if !s.answered && (news.Answer > 0 || news.Reasoning == 0) {
+	if !s.answered && (delta.Answer > 0 || delta.Reasoning == 0) {
 		s.answered, s.firstAnswer = true, now.at
 	}
-	s.recent.note(now.at-s.first, s.liveTokens())
+	s.history.record(now.at-s.firstOutput, s.liveTokens())
 	s.addEmpty(c)
-	if c.pieces == 0 {
-		c.first, c.firstRead, c.toolFirst = now, s.read, news.ToolCalls > 0
+	if c.outputDeltas == 0 {
+		c.firstOutput, c.firstRead, c.toolFirst = now, s.read, delta.ToolCalls > 0
 		if s.echo {
 			bytes = 0 // it is the prompt
 		}
@@ -150,56 +150,56 @@ func (s *stream) addOutput(c *choice, news *wire.Choice, flows []Flow) {
 		s.addGap(c, now, flows)
 	}
 
-	c.latest, c.last, s.latest = now, now, now.at
-	c.pieces, s.pieces = c.pieces+1, s.pieces+1
+	c.lastOutput, c.lastToken, s.lastOutput = now, now, now.at
+	c.outputDeltas, s.outputDeltas = c.outputDeltas+1, s.outputDeltas+1
 	c.bytes, s.bytes = c.bytes+bytes, s.bytes+bytes
-	if news.Reasoning > 0 {
-		s.reasoningPieces++
-		s.reasoningBytes += news.Reasoning
+	if delta.Reasoning > 0 {
+		s.reasoningDeltas++
+		s.reasoningBytes += delta.Reasoning
 	}
 	if c.firstRead == s.read {
-		c.firstPieces, c.firstBytes = c.pieces, c.bytes
+		c.firstReadDeltas, c.firstReadBytes = c.outputDeltas, c.bytes
 	}
 }
 
 // addTokens counts or estimates the output that addOutput has just taken.
-func (s *stream) addTokens(c *choice, news *wire.Choice, model *eventModel) {
-	listed := max(news.TokenIDs, news.Logprobs)
-	if s.echo && c.pieces == 1 {
+func (s *stream) addTokens(c *choice, delta *wire.Delta, model *eventModel) {
+	listed := max(delta.TokenIDs, delta.Logprobs)
+	if s.echo && c.outputDeltas == 1 {
 		listed = 1 // after the prompt
 	}
 	tokens := float64(listed)
-	if s.shape.plain += listed; listed == 0 {
-		tokens = s.shape.add(news, model)
+	if s.text.exactTokens += listed; listed == 0 {
+		tokens = s.text.add(delta, model)
 	}
 
-	if news.TokenIDs > 0 && c.uncounted == 0 {
-		s.countChoice(c, c.usage.Output.N+news.TokenIDs)
+	if delta.TokenIDs > 0 && c.uncountedDeltas == 0 {
+		s.countChoice(c, c.usage.Output.N+delta.TokenIDs)
 	} else {
-		c.uncounted++
-		s.tokens++
-		s.addSurplus(c, tokens-1)
+		c.uncountedDeltas++
+		s.knownTokens++
+		s.addExtraTokens(c, tokens-1)
 	}
-	s.usage.uncounted++
+	s.usage.uncountedDeltas++
 }
 
 // addEmpty counts the tokens that have come without text since the latest output.
 func (s *stream) addEmpty(c *choice) {
-	n := c.takeEmpty(s.shape.stopBytes)
-	s.shape.plain += n
+	n := c.takeEmpty(s.text.stopBytes)
+	s.text.exactTokens += n
 	if !c.usage.Output.Known { // else the running count has them
-		s.addSurplus(c, float64(n))
+		s.addExtraTokens(c, float64(n))
 	}
 }
 
-func (s *stream) addSurplus(c *choice, tokens float64) {
-	c.surplus += tokens
-	s.surplus += tokens
+func (s *stream) addExtraTokens(c *choice, tokens float64) {
+	c.extraTokens += tokens
+	s.extraTokens += tokens
 }
 
-func (s *stream) addGap(c *choice, now mark, flows []Flow) {
-	gap := now.at - c.latest.at
-	if blocked := now.blocked - c.latest.blocked; blocked > 0 {
+func (s *stream) addGap(c *choice, now timestamp, flows []Flow) {
+	gap := now.at - c.lastOutput.at
+	if blocked := now.blocked - c.lastOutput.blocked; blocked > 0 {
 		gap -= blocked
 	} else {
 		for _, f := range flows {
@@ -214,27 +214,27 @@ func (s *stream) addGap(c *choice, now mark, flows []Flow) {
 // several choices a late one is not taken for a token.
 func (s *stream) finish(c *choice) {
 	c.finished = true
-	s.finished++
-	if c.pieces == 0 {
+	s.finishedChoices++
+	if c.outputDeltas == 0 {
 		return
 	}
-	silence, steps := s.now-c.latest.at, c.steps()
-	if s.addEmpty(c); s.seen > 1 && silence > 2*c.maxGap {
+	silence, steps := s.now-c.lastOutput.at, c.steps()
+	if s.addEmpty(c); s.seenChoices > 1 && silence > 2*c.maxGap {
 		return
 	}
 	// A finish that comes at once, as at a length limit, took no step of its own.
-	if steps > 1 && steps == c.steps() && silence > (c.latest.at-c.first.at)/time.Duration(2*(steps-1)) {
+	if steps > 1 && steps == c.steps() && silence > (c.lastOutput.at-c.firstOutput.at)/time.Duration(2*(steps-1)) {
 		c.endStep = 1
 	}
-	c.last = s.mark()
+	c.lastToken = s.timestamp()
 }
 
 // countChoice takes the server's count of one choice so far.
 func (s *stream) countChoice(c *choice, n int) {
-	s.tokens += n - c.tokens()
-	s.addSurplus(c, -c.surplus)
-	c.usage.Output, c.uncounted = wire.Count{N: n, Known: true}, 0
-	if c.pieces > 0 && c.firstRead == s.read {
-		c.firstCount = n
+	s.knownTokens += n - c.tokens()
+	s.addExtraTokens(c, -c.extraTokens)
+	c.usage.Output, c.uncountedDeltas = wire.Count{N: n, Known: true}, 0
+	if c.outputDeltas > 0 && c.firstRead == s.read {
+		c.firstReadTokens = n
 	}
 }

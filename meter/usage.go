@@ -18,61 +18,61 @@ import (
 
 // replyUsage is the usage that came on events not about one choice.
 type replyUsage struct {
-	earlier tally      // one report for each of several choices
-	latest  wire.Usage // replaced by the next, unless that is for another choice
-	closes  bool       // latest was owed to a finished choice
-	// uncounted is the pieces that have come since latest.
-	uncounted int
+	earlier           usageSum   // one report for each of several choices
+	latest            wire.Usage // replaced by the next, unless that is for another choice
+	latestIsForChoice bool       // latest was owed to a finished choice
+	// uncountedDeltas is the pieces that have come since latest.
+	uncountedDeltas int
 }
 
 func (s *stream) addUsage(e *wire.Event) {
 	u := e.Usage
-	if len(e.Choices) == 1 || len(e.Choices) > 1 && u.OneChoice {
-		s.addChoiceUsage(&s.choices[e.Choices[0].Index], u)
+	if len(e.Deltas) == 1 || len(e.Deltas) > 1 && u.OneChoice {
+		s.addChoiceUsage(&s.choices[e.Deltas[0].Index], u)
 		return
 	}
 	r := &s.usage
 	if u.Output.Known {
-		if r.closes && r.earlier.reports+1 < s.finished {
+		if r.latestIsForChoice && r.earlier.reports+1 < s.finishedChoices {
 			r.earlier.add(r.latest)
 			r.latest = wire.Usage{}
 		}
-		r.closes, r.uncounted = r.earlier.reports < s.finished, 0
-		if s.seen == 1 && s.finished == 0 { // a running count on events of its own
+		r.latestIsForChoice, r.uncountedDeltas = r.earlier.reports < s.finishedChoices, 0
+		if s.seenChoices == 1 && s.finishedChoices == 0 { // a running count on events of its own
 			s.countChoice(&s.choices[len(s.choices)-1], u.Output.N)
 		}
 	}
-	r.latest = update(r.latest, u)
+	r.latest = mergeUsage(r.latest, u)
 }
 
 func (s *stream) addChoiceUsage(c *choice, u wire.Usage) {
 	if zero := (wire.Count{Known: true}); u.Output == zero {
 		// Ollama sends zeros until it has the real usage.
-		if u.Input == zero && (!c.finished || c.pieces > 1) {
+		if u.Input == zero && (!c.finished || c.outputDeltas > 1) {
 			return
 		}
-		if c.pieces > 0 && !c.finished {
+		if c.outputDeltas > 0 && !c.finished {
 			u.Output = wire.Count{}
 		}
 	}
 	if u.Output.Known {
 		s.countChoice(c, u.Output.N)
 	}
-	c.usage = update(c.usage, u)
+	c.usage = mergeUsage(c.usage, u)
 }
 
-// update returns old with the fields that news has.
-func update(old, news wire.Usage) wire.Usage {
+// mergeUsage returns old with the fields that news has.
+func mergeUsage(old, delta wire.Usage) wire.Usage {
 	return wire.Usage{
-		Input: news.Input.Or(old.Input), Cached: news.Cached.Or(old.Cached),
-		Output: news.Output.Or(old.Output), Reasoning: news.Reasoning.Or(old.Reasoning),
-		Prefill: cmp.Or(news.Prefill, old.Prefill), Decode: cmp.Or(news.Decode, old.Decode),
-		Load: cmp.Or(news.Load, old.Load), OneChoice: news.OneChoice || old.OneChoice,
+		Input: delta.Input.Or(old.Input), Cached: delta.Cached.Or(old.Cached),
+		Output: delta.Output.Or(old.Output), Reasoning: delta.Reasoning.Or(old.Reasoning),
+		Prefill: cmp.Or(delta.Prefill, old.Prefill), Decode: cmp.Or(delta.Decode, old.Decode),
+		Load: cmp.Or(delta.Load, old.Load), OneChoice: delta.OneChoice || old.OneChoice,
 	}
 }
 
-// A tally adds up reports that each cover a different choice.
-type tally struct {
+// A usageSum adds up reports that each cover a different choice.
+type usageSum struct {
 	reports int
 	sum     wire.Usage
 	// first is the first report with a prompt, and prompts counts such reports.
@@ -83,7 +83,7 @@ type tally struct {
 	decodeSteps int
 }
 
-func (t *tally) add(u wire.Usage) {
+func (t *usageSum) add(u wire.Usage) {
 	if u.Output.Known {
 		t.reports++
 	}
@@ -116,13 +116,13 @@ type counts struct {
 
 // counts settles the usage of a request with a batch of so many prompts.
 func (s *stream) counts(batch int) counts {
-	var byChoice tally
+	var byChoice usageSum
 	current, all := true, true
 	for i := range s.choices {
 		c := &s.choices[i]
 		byChoice.add(c.usage)
-		current = current && (c.uncounted == 0 || !c.usage.Output.Known)
-		all = all && (c.pieces == 0 || c.usage.Output.Known)
+		current = current && (c.uncountedDeltas == 0 || !c.usage.Output.Known)
+		all = all && (c.outputDeltas == 0 || c.usage.Output.Known)
 	}
 	// Some servers put the total on the last choice to finish.
 	over := s.allFinished() || s.done && !s.failed
@@ -130,7 +130,7 @@ func (s *stream) counts(batch int) counts {
 
 	whole := s.usage.earlier
 	whole.add(s.usage.latest)
-	wholeCounted := whole.reports > 0 && s.usage.uncounted == 0 && (over || !s.usage.closes)
+	wholeCounted := whole.reports > 0 && s.usage.uncountedDeltas == 0 && (over || !s.usage.latestIsForChoice)
 
 	best, other, counted := whole, byChoice, wholeCounted
 	if !wholeCounted && byChoice.reports > 0 {
@@ -138,7 +138,7 @@ func (s *stream) counts(batch int) counts {
 	}
 	n := counts{output: best.sum.Output, reasoning: best.sum.Reasoning.Or(other.sum.Reasoning)}
 	if !counted {
-		n.output = wire.Count{N: max(s.tokens, n.output.N)}
+		n.output = wire.Count{N: max(s.knownTokens, n.output.N)}
 	}
 
 	timed := best
@@ -156,7 +156,7 @@ func (s *stream) counts(batch int) counts {
 }
 
 // prompt counts each prompt once, however many choices reported it.
-func (t *tally) prompt(batch int) (input, cached wire.Count) {
+func (t *usageSum) prompt(batch int) (input, cached wire.Count) {
 	switch {
 	case batch > t.prompts && t.sum.OneChoice:
 		return wire.Count{}, wire.Count{} // only some of the batch was reported

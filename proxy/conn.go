@@ -118,8 +118,8 @@ func (s *socket) Write(p []byte) (int, error) {
 
 // ReadFrom saves net/http from allocating a buffer for each request's body.
 func (s *socket) ReadFrom(r io.Reader) (int64, error) {
-	buf := pieces.Get().(*[64 << 10]byte)
-	defer pieces.Put(buf)
+	buf := copyBuffers.Get().(*[64 << 10]byte)
+	defer copyBuffers.Put(buf)
 	return io.CopyBuffer(struct{ io.Writer }{s}, r, buf[:])
 }
 

@@ -23,7 +23,7 @@ func (x *exchange) drainUpload() {
 	}
 	u.mu.Lock()
 	defer u.mu.Unlock()
-	u.takenBack = true
+	u.detached = true
 	_, _ = io.Copy(io.Discard, readerFunc(u.read)) // the connection closes either way
 }
 
@@ -39,7 +39,7 @@ func (x *exchange) endReplyAndDrain(trailer http.Header) {
 		return
 	}
 	x.upload.mu.Lock()
-	x.upload.takenBack = true
+	x.upload.detached = true
 	x.upload.mu.Unlock()
 	conn, buffered, err := client.Hijack()
 	if err != nil {

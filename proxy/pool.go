@@ -23,9 +23,9 @@ const (
 	// Engines close an idle connection after 5 s.
 	idleLimit = 3 * time.Second
 	// llama.cpp closes straight after a stream, although it promises not to.
-	restAfterStream = time.Second
+	cooldownAfterStream = time.Second
 	// A connection past idleLimit is closed within this, so before the engine does.
-	sweepEvery = time.Second
+	expiryInterval = time.Second
 
 	maxIdle = 1024
 )
@@ -36,11 +36,11 @@ type pool struct {
 	dialer *dialer
 	now    func() time.Time
 
-	mu      sync.Mutex // guards the rest
-	ready   []*conn    // oldest first
-	resting []*conn    // oldest first
-	sweeper *time.Timer
-	closed  bool
+	mu          sync.Mutex // guards the rest
+	ready       []*conn    // oldest first
+	coolingDown []*conn    // oldest first
+	expiryTimer *time.Timer
+	closed      bool
 }
 
 func newPool(upstream *url.URL, secure *tls.Config) *pool {
@@ -106,8 +106,8 @@ func (p *pool) take() *conn {
 		now := p.now()
 		var c *conn
 		p.mu.Lock()
-		if len(p.resting) > 0 && now.Sub(p.resting[0].idleSince) >= restAfterStream {
-			c, p.resting[0], p.resting = p.resting[0], nil, p.resting[1:]
+		if len(p.coolingDown) > 0 && now.Sub(p.coolingDown[0].idleSince) >= cooldownAfterStream {
+			c, p.coolingDown[0], p.coolingDown = p.coolingDown[0], nil, p.coolingDown[1:]
 		} else if last := len(p.ready) - 1; last >= 0 {
 			c, p.ready[last], p.ready = p.ready[last], nil, p.ready[:last]
 		}
@@ -122,15 +122,15 @@ func (p *pool) take() *conn {
 func (p *pool) put(c *conn) {
 	c.idleSince = p.now()
 	p.mu.Lock()
-	keep := !p.closed && len(p.ready)+len(p.resting) < maxIdle && c.Available() > 0
+	keep := !p.closed && len(p.ready)+len(p.coolingDown) < maxIdle && c.Available() > 0
 	if keep {
 		if c.streamed {
-			p.resting = append(p.resting, c)
+			p.coolingDown = append(p.coolingDown, c)
 		} else {
 			p.ready = append(p.ready, c)
 		}
-		if p.sweeper == nil {
-			p.sweeper = time.AfterFunc(sweepEvery, p.sweep)
+		if p.expiryTimer == nil {
+			p.expiryTimer = time.AfterFunc(expiryInterval, p.closeExpired)
 		}
 	}
 	p.mu.Unlock()
@@ -139,27 +139,27 @@ func (p *pool) put(c *conn) {
 	}
 }
 
-// sweep closes the connections that will not be used again.
-func (p *pool) sweep() {
+// closeExpired closes the connections that will not be used again.
+func (p *pool) closeExpired() {
 	now := p.now()
-	var spent []*conn
+	var expired []*conn
 	p.mu.Lock()
-	isSpent := func(c *conn) bool {
+	isExpired := func(c *conn) bool {
 		if p.closed || c.stale(now) {
-			spent = append(spent, c)
+			expired = append(expired, c)
 			return true
 		}
 		return false
 	}
-	p.ready, p.resting = slices.DeleteFunc(p.ready, isSpent), slices.DeleteFunc(p.resting, isSpent)
-	if len(p.ready)+len(p.resting) > 0 {
-		p.sweeper.Reset(sweepEvery)
-	} else if p.sweeper != nil {
-		p.sweeper.Stop()
-		p.sweeper = nil
+	p.ready, p.coolingDown = slices.DeleteFunc(p.ready, isExpired), slices.DeleteFunc(p.coolingDown, isExpired)
+	if len(p.ready)+len(p.coolingDown) > 0 {
+		p.expiryTimer.Reset(expiryInterval)
+	} else if p.expiryTimer != nil {
+		p.expiryTimer.Stop()
+		p.expiryTimer = nil
 	}
 	p.mu.Unlock()
-	for _, c := range spent {
+	for _, c := range expired {
 		c.discard()
 	}
 }
@@ -168,7 +168,7 @@ func (p *pool) close() {
 	p.mu.Lock()
 	p.closed = true
 	p.mu.Unlock()
-	p.sweep()
+	p.closeExpired()
 }
 
 // replyBody returns its connection to the pool when it has been read.

@@ -38,7 +38,7 @@ func TestIdleConnectionsAreLetGoBeforeAnEngineWouldCloseThem(t *testing.T) {
 			if err := reply.Body.Close(); err != nil {
 				t.Fatal(err)
 			}
-			<-time.After(restAfterStream / streams)
+			<-time.After(cooldownAfterStream / streams)
 		}
 		for range streams {
 			if took := <-idled; took < idleLimit || took >= 5*time.Second {

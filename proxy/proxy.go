@@ -85,7 +85,7 @@ func (p *Proxy) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	reply, err := x.send()
 	switch {
 	case err != nil:
-		x.refuse(err)
+		x.sendError(err)
 	case reply != nil:
 		x.relay(reply)
 	default: // a tunnel, which has closed
@@ -115,7 +115,7 @@ type exchange struct {
 // body is taken from it, because its fixed buffer would have to be either large
 // for every open stream or small enough to split events.
 func (x *exchange) send() (reply *http.Response, err error) {
-	if err := x.admit(); err != nil {
+	if err := x.checkRequest(); err != nil {
 		return nil, err
 	}
 	// Otherwise net/http discards the rest of an upload once the reply starts.
@@ -154,9 +154,9 @@ func (x *exchange) RoundTrip(out *http.Request) (reply *http.Response, err error
 	return x.proxy.conns.RoundTrip(out)
 }
 
-// blame says whose doing an error on the upstream's side was: the server's, the
+// classifyError says whose doing an error on the upstream's side was: the server's, the
 // client's or the upstream's own.
-func (x *exchange) blame(err error) error {
+func (x *exchange) classifyError(err error) error {
 	switch cause := context.Cause(x.in.Context()); {
 	case errors.Is(cause, http.ErrServerClosed):
 		return http.ErrServerClosed

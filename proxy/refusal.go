@@ -10,30 +10,30 @@ import (
 	"time"
 )
 
-// A refusal is a reply of the proxy's own. It names no address: the cause goes
+// A errorReply is a reply of the proxy's own. It names no address: the cause goes
 // to the operator, not to the client.
-type refusal struct {
+type errorReply struct {
 	status        int
 	code, message string
 }
 
-func (r *refusal) Error() string { return r.message }
+func (r *errorReply) Error() string { return r.message }
 
 var (
-	errConnect     = &refusal{http.StatusMethodNotAllowed, "connect_not_allowed", "CONNECT is not forwarded"}
-	errTarget      = &refusal{http.StatusBadRequest, "bad_request_target", "the request's target is not a path"}
-	errBody        = &refusal{http.StatusBadRequest, "bad_request_body", "the request's body is malformed or was cut short"}
-	errLoop        = &refusal{http.StatusLoopDetected, "proxy_loop", "the request is going round a loop of proxies"}
-	errUnreachable = &refusal{http.StatusBadGateway, "upstream_unavailable", "the upstream could not be reached, or sent no reply"}
-	errShutdown    = &refusal{http.StatusServiceUnavailable, "shutting_down", "the proxy is shutting down"}
+	errConnect     = &errorReply{http.StatusMethodNotAllowed, "connect_not_allowed", "CONNECT is not forwarded"}
+	errTarget      = &errorReply{http.StatusBadRequest, "bad_request_target", "the request's target is not a path"}
+	errBody        = &errorReply{http.StatusBadRequest, "bad_request_body", "the request's body is malformed or was cut short"}
+	errLoop        = &errorReply{http.StatusLoopDetected, "proxy_loop", "the request is going round a loop of proxies"}
+	errUnreachable = &errorReply{http.StatusBadGateway, "upstream_unavailable", "the upstream could not be reached, or sent no reply"}
+	errShutdown    = &errorReply{http.StatusServiceUnavailable, "shutting_down", "the proxy is shutting down"}
 )
 
-// refuse answers a request that got no reply from the upstream.
-func (x *exchange) refuse(err error) {
+// sendError answers a request that got no reply from the upstream.
+func (x *exchange) sendError(err error) {
 	var cause error
-	answer, ok := errors.AsType[*refusal](err)
+	answer, ok := errors.AsType[*errorReply](err)
 	if !ok {
-		switch cause = x.blame(err); {
+		switch cause = x.classifyError(err); {
 		case errors.Is(cause, http.ErrServerClosed):
 			answer = errShutdown
 		case !errors.Is(cause, context.Canceled):

@@ -15,9 +15,9 @@ import (
 	"time"
 )
 
-// pieces lends buffers for one read and one write. They are large so that an
+// copyBuffers lends buffers for one read and one write. They are large so that an
 // event is not split, and a stream that is waiting holds none.
-var pieces = sync.Pool{New: func() any { return new([64 << 10]byte) }}
+var copyBuffers = sync.Pool{New: func() any { return new([64 << 10]byte) }}
 
 // relay gives the upstream's reply to the client.
 func (x *exchange) relay(reply *http.Response) {
@@ -28,7 +28,7 @@ func (x *exchange) relay(reply *http.Response) {
 	cause := x.copyBody(reply)
 	x.tap.end(cause, time.Now())
 	if cause != nil {
-		x.breakOff()
+		x.abortReply()
 	}
 	for name, values := range reply.Trailer {
 		if !slices.Contains(announced, name) {
@@ -55,7 +55,7 @@ func (x *exchange) writeHeader(reply *http.Response) (trailers []string) {
 		}
 	}
 	if location := h.Get("Location"); location != "" {
-		h.Set("Location", x.pointBack(location))
+		h.Set("Location", x.rewriteLocation(location))
 	}
 	if len(reply.Trailer) > 0 {
 		trailers = slices.Sorted(maps.Keys(reply.Trailer))
@@ -86,20 +86,20 @@ func (x *exchange) copyBody(reply *http.Response) error {
 	for {
 		// On a chunked body, an empty read waits for the next chunk.
 		_, err := reply.Body.Read(nil)
-		buf := pieces.Get().(*[64 << 10]byte)
+		buf := copyBuffers.Get().(*[64 << 10]byte)
 		n := 0
 		if err == nil {
 			n, err = reply.Body.Read(buf[:])
 		}
 		delivered := x.deliver(client, buf[:n], err != nil)
-		pieces.Put(buf)
+		copyBuffers.Put(buf)
 		switch {
 		case !delivered:
 			return x.clientGone()
 		case errors.Is(err, io.EOF):
 			return nil
 		case err != nil:
-			return x.blame(err)
+			return x.classifyError(err)
 		}
 	}
 }
@@ -135,8 +135,8 @@ func (x *exchange) clientGone() error {
 	return context.Canceled
 }
 
-// breakOff ends the reply so that the client cannot take it for whole.
-func (x *exchange) breakOff() {
+// abortReply ends the reply so that the client cannot take it for whole.
+func (x *exchange) abortReply() {
 	if !x.in.ProtoAtLeast(1, 1) {
 		// Without chunks a close is how a reply ends, so it takes a reset.
 		if conn, _, err := http.NewResponseController(&x.client).Hijack(); err == nil {
@@ -152,8 +152,8 @@ func (x *exchange) breakOff() {
 	panic(http.ErrAbortHandler)
 }
 
-// pointBack turns a location on the upstream into the same one on the proxy.
-func (x *exchange) pointBack(location string) string {
+// rewriteLocation turns a location on the upstream into the same one on the proxy.
+func (x *exchange) rewriteLocation(location string) string {
 	to, err := url.Parse(location)
 	if err != nil || to.Opaque != "" {
 		return location

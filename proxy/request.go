@@ -17,8 +17,8 @@ import (
 // maxHops is more proxies than any real request has passed.
 const maxHops = 64
 
-// admit refuses the requests that must not be forwarded.
-func (x *exchange) admit() error {
+// checkRequest refuses the requests that must not be forwarded.
+func (x *exchange) checkRequest() error {
 	if x.in.ContentLength != 0 {
 		x.upload.source, x.upload.tap = x.in.Body, &x.tap
 	}
@@ -75,8 +75,8 @@ type upload struct {
 
 	begun, done, failed atomic.Bool
 	// mu is held over each read, so that the handler can take the body back.
-	mu        sync.Mutex
-	takenBack bool
+	mu       sync.Mutex
+	detached bool
 }
 
 var errReplyOver = errors.New("the reply ended before the request did")
@@ -84,7 +84,7 @@ var errReplyOver = errors.New("the reply ended before the request did")
 func (u *upload) Read(p []byte) (int, error) {
 	u.mu.Lock()
 	defer u.mu.Unlock()
-	if u.takenBack {
+	if u.detached {
 		return 0, errReplyOver
 	}
 	return u.read(p)

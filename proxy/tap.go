@@ -40,7 +40,7 @@ type guardedTap struct {
 
 func (g *guardedTap) open(cfg *Config, r *http.Request, at time.Time) {
 	g.onPanic = cfg.OnTapPanic
-	defer g.contain()
+	defer g.recoverPanic()
 	if cfg.Tap != nil {
 		g.tap = cfg.Tap(r, at)
 	}
@@ -50,28 +50,28 @@ func (g *guardedTap) on() bool { return g.tap != nil && !g.off.Load() }
 
 func (g *guardedTap) requestBody(p []byte, waited time.Duration) {
 	if g.on() {
-		defer g.contain()
+		defer g.recoverPanic()
 		g.tap.RequestBody(p, waited)
 	}
 }
 
 func (g *guardedTap) replyHeader(status int, header http.Header, at time.Time) {
 	if g.on() {
-		defer g.contain()
+		defer g.recoverPanic()
 		g.tap.ReplyHeader(status, header, at)
 	}
 }
 
 func (g *guardedTap) replyBody(p []byte, at time.Time) {
 	if g.on() {
-		defer g.contain()
+		defer g.recoverPanic()
 		g.tap.ReplyBody(p, at)
 	}
 }
 
 func (g *guardedTap) delivered(at time.Time) {
 	if g.on() {
-		defer g.contain()
+		defer g.recoverPanic()
 		g.tap.Delivered(at)
 	}
 }
@@ -79,12 +79,12 @@ func (g *guardedTap) delivered(at time.Time) {
 func (g *guardedTap) end(cause error, at time.Time) {
 	if g.tap != nil && !g.ended {
 		g.ended = true
-		defer g.contain()
+		defer g.recoverPanic()
 		g.tap.End(cause, at)
 	}
 }
 
-func (g *guardedTap) contain() {
+func (g *guardedTap) recoverPanic() {
 	if v := recover(); v != nil {
 		g.off.Store(true)
 		if g.onPanic != nil {

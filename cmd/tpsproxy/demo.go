@@ -63,17 +63,17 @@ func runDemo(p *process, args []string) error {
 	if cfg.Records == "-" {
 		banner = p.stderr
 	}
-	fmt.Fprintf(banner, demoBanner, s.admin.url(), s.lanes[0].url(), demo.Engine().Models[0].Name)
+	fmt.Fprintf(banner, demoBanner, s.admin.url(), s.upstreams[0].url(), demo.Engine().Models[0].Name)
 
 	// The peer is this process, whatever name its certificate is for.
-	driver := load.NewDriver(s.lanes[0].url(), "", &http.Transport{
+	driver := load.NewDriver(s.upstreams[0].url(), "", &http.Transport{
 		DisableCompression: true, MaxIdleConnsPerHost: 100, TLSClientConfig: &tls.Config{InsecureSkipVerify: true},
 	})
 	ctx, cancel := context.WithCancel(context.Background())
 	left := make(chan struct{})
 	go func() {
 		defer close(left)
-		driver.Run(ctx, demo.Crowd())
+		driver.Run(ctx, demo.Workload())
 		driver.Close()
 	}()
 	return s.serve(signals, func() {

@@ -16,8 +16,8 @@ import (
 )
 
 const (
-	// cutGrace lets requests that were cut short tell their clients so.
-	cutGrace = 500 * time.Millisecond
+	// cancelGrace lets requests that were cut short tell their clients so.
+	cancelGrace = 500 * time.Millisecond
 	// flushTimeout bounds the wait for an output that nobody reads.
 	flushTimeout = 3 * time.Second
 )
@@ -31,13 +31,13 @@ func (s *server) serve(signals <-chan os.Signal, onStop func()) error {
 	if onStop != nil {
 		onStop()
 	}
-	stopped, hurry := make(chan error, 1), make(chan struct{})
+	stopped, force := make(chan error, 1), make(chan struct{})
 	go func() {
-		s.shutDown(hurry)
+		s.shutDown(force)
 		stopped <- nil
 	}()
 	if errors.Is(s.await(signals, stopped), errSignal) {
-		close(hurry)
+		close(force)
 		return errors.New("stopped at once by a second signal")
 	}
 	if errors.Is(failure, errSignal) {
@@ -47,7 +47,7 @@ func (s *server) serve(signals <-chan os.Signal, onStop func()) error {
 }
 
 func (s *server) start() (failed <-chan error) {
-	failures := make(chan error, len(s.lanes)+1)
+	failures := make(chan error, len(s.upstreams)+1)
 	s.ready.Store(true)
 	for _, e := range s.endpoints() {
 		go func() {
@@ -60,7 +60,7 @@ func (s *server) start() (failed <-chan error) {
 			failures <- fmt.Errorf("serving on %s: %w", e.listener.Addr(), err)
 		}()
 	}
-	for _, l := range s.lanes {
+	for _, l := range s.upstreams {
 		s.log.Info("proxying", zap.Stringer("listen", l.listener.Addr()),
 			zap.String("upstream", l.upstream.name), zap.Stringer("url", l.upstream.url))
 	}
@@ -87,47 +87,47 @@ func (s *server) await(signals <-chan os.Signal, event <-chan error) error {
 }
 
 // shutDown is not waited for once hurry is closed.
-func (s *server) shutDown(hurry <-chan struct{}) {
+func (s *server) shutDown(force <-chan struct{}) {
 	s.ready.Store(false)
 	s.log.Info("shutting down; a second signal stops at once",
 		zap.Duration("delay", s.cfg.ShutdownDelay), zap.Duration("drain_timeout", s.cfg.DrainTimeout))
 	select {
 	case <-time.After(s.cfg.ShutdownDelay):
-	case <-hurry:
+	case <-force:
 	}
 
 	if !s.drain(s.cfg.DrainTimeout) {
-		s.log.Warn("cutting off requests that outlasted the drain timeout", zap.Int64("requests", s.handling.Load()))
-		s.cut(http.ErrServerClosed)
-		s.drain(cutGrace)
+		s.log.Warn("cutting off requests that outlasted the drain timeout", zap.Int64("requests", s.activeRequests.Load()))
+		s.cancelRequests(http.ErrServerClosed)
+		s.drain(cancelGrace)
 	}
-	for _, l := range s.lanes {
+	for _, l := range s.upstreams {
 		_ = l.http.Close() // frees writes to clients that have stopped reading
 	}
 	s.drain(flushTimeout)
-	s.release()
+	s.close()
 }
 
 // drain stops taking requests, and reports whether all ended in time.
 func (s *server) drain(timeout time.Duration) bool {
 	ctx, cancel := context.WithTimeout(context.Background(), timeout)
 	defer cancel()
-	var lanes sync.WaitGroup
-	for _, l := range s.lanes {
-		lanes.Go(func() { _ = l.http.Shutdown(ctx) }) // the count below is the verdict
+	var servers sync.WaitGroup
+	for _, l := range s.upstreams {
+		servers.Go(func() { _ = l.http.Shutdown(ctx) }) // the count below is the verdict
 	}
-	lanes.Wait()
-	for s.handling.Load() > 0 && ctx.Err() == nil { // Shutdown does not wait for tunnels
+	servers.Wait()
+	for s.activeRequests.Load() > 0 && ctx.Err() == nil { // Shutdown does not wait for tunnels
 		time.Sleep(10 * time.Millisecond)
 	}
-	return s.handling.Load() == 0
+	return s.activeRequests.Load() == 0
 }
 
-// release flushes the outputs and frees whatever assemble got as far as making.
+// close flushes the outputs and frees whatever assemble got as far as making.
 // The admin listener goes last, so that it can be scraped to the end.
-func (s *server) release() {
-	s.cut(http.ErrServerClosed)
-	for _, l := range s.lanes {
+func (s *server) close() {
+	s.cancelRequests(http.ErrServerClosed)
+	for _, l := range s.upstreams {
 		l.close()
 		l.proxy.Close()
 		l.meter.Wait()

@@ -14,7 +14,7 @@ import (
 
 // bind opens every listener, and makes sure that no upstream is one of them.
 func (s *server) bind() (err error) {
-	for i, l := range s.lanes {
+	for i, l := range s.upstreams {
 		if l.listener, err = net.Listen("tcp", string(s.cfg.Listen[i])); err != nil {
 			return s.cfg.invalid("LISTEN", err)
 		}
@@ -23,7 +23,7 @@ func (s *server) bind() (err error) {
 	if s.admin.listener, err = net.Listen("tcp", string(s.cfg.AdminListen)); err != nil {
 		return s.cfg.invalid("ADMIN_LISTEN", err)
 	}
-	for _, l := range s.lanes {
+	for _, l := range s.upstreams {
 		for _, own := range s.endpoints() {
 			if reaches(hostPort(l.upstream.url), own.listener.Addr().(*net.TCPAddr).AddrPort()) {
 				return s.cfg.invalid("UPSTREAM", errors.New("that is this proxy itself, not the engine"))
@@ -34,7 +34,7 @@ func (s *server) bind() (err error) {
 }
 
 func (s *server) endpoints() (all []*endpoint) {
-	for _, l := range s.lanes {
+	for _, l := range s.upstreams {
 		all = append(all, &l.endpoint)
 	}
 	return append(all, &s.admin)

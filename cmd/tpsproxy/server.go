@@ -51,24 +51,24 @@ func runProxy(p *process, args []string) error {
 // A server is the running product: a lane for each upstream, and what they share.
 type server struct {
 	cfg *settings
-	// noisy is for what can happen on every request.
-	log, noisy *zap.Logger
-	logs       *linewriter.Writer
-	records    *linewriter.Writer // nil if they are off
-	metrics    *prom.Collector
+	// limitedLog is for what can happen on every request.
+	log, limitedLog *zap.Logger
+	logs            *linewriter.Writer
+	records         *linewriter.Writer // nil if they are off
+	metrics         *prom.Collector
 
-	lanes []*lane
-	admin endpoint
+	upstreams []*upstreamServer
+	admin     endpoint
 
-	ready    atomic.Bool
-	handling atomic.Int64 // requests, tunnels included
-	// base is every request's context. cut ends those still running.
-	base context.Context
-	cut  context.CancelCauseFunc
+	ready          atomic.Bool
+	activeRequests atomic.Int64 // requests, tunnels included
+	// requestContext is every request's context. cut ends those still running.
+	requestContext context.Context
+	cancelRequests context.CancelCauseFunc
 }
 
-// A lane is the way from one listener to one upstream.
-type lane struct {
+// A upstreamServer is the way from one listener to one upstream.
+type upstreamServer struct {
 	endpoint
 	upstream upstream
 	meter    *meter.Meter
@@ -85,16 +85,16 @@ type endpoint struct {
 func newServer(cfg *settings, p *process) (*server, error) {
 	s := &server{cfg: cfg, logs: linewriter.New(p.stderr, func(error) {})}
 	s.log = newLogger(s.logs, cfg.LogLevel, isTerminal(p.stderr))
-	s.noisy = rateLimited(s.log)
-	s.base, s.cut = context.WithCancelCause(context.Background())
-	if err := s.assemble(p); err != nil {
-		s.release()
+	s.limitedLog = rateLimited(s.log)
+	s.requestContext, s.cancelRequests = context.WithCancelCause(context.Background())
+	if err := s.setUp(p); err != nil {
+		s.close()
 		return nil, err
 	}
 	return s, nil
 }
 
-func (s *server) assemble(p *process) error {
+func (s *server) setUp(p *process) error {
 	cfg := s.cfg
 	if err := cfg.checkUpstreams(); err != nil {
 		return err
@@ -122,12 +122,12 @@ func (s *server) assemble(p *process) error {
 	}
 
 	for _, u := range cfg.Upstream {
-		l := &lane{upstream: u, meter: meter.New(cfg.meter(u.name, tokenizer))}
-		if l.proxy, err = proxy.New(s.wire(l, toUpstreams)); err != nil {
+		l := &upstreamServer{upstream: u, meter: meter.New(cfg.meter(u.name, tokenizer))}
+		if l.proxy, err = proxy.New(s.proxyConfig(l, toUpstreams)); err != nil {
 			return cfg.invalid("UPSTREAM", err)
 		}
-		l.http, l.secure = s.laneServer(l, toClients.Clone()), toClients != nil
-		s.lanes = append(s.lanes, l)
+		l.http, l.secure = s.upstreamHTTPServer(l, toClients.Clone()), toClients != nil
+		s.upstreams = append(s.upstreams, l)
 	}
 	if err := s.bind(); err != nil {
 		return err
@@ -150,10 +150,10 @@ func (cfg *settings) meter(upstream string, tokenizer *tokenize.Counter) meter.C
 	}
 }
 
-// wire connects a lane's meter to its consumers, and describes its proxy.
-func (s *server) wire(l *lane, secure *tls.Config) proxy.Config {
+// proxyConfig connects a lane's meter to its consumers, and describes its proxy.
+func (s *server) proxyConfig(l *upstreamServer, secure *tls.Config) proxy.Config {
 	which := zap.String("upstream", l.upstream.name)
-	lost := func(err error) { s.noisy.Warn("a measurement was lost", which, zap.Error(err)) }
+	lost := func(err error) { s.limitedLog.Warn("a measurement was lost", which, zap.Error(err)) }
 	lostOutside := func(err error) {
 		s.metrics.CountError(err)
 		lost(err)
@@ -161,7 +161,7 @@ func (s *server) wire(l *lane, secure *tls.Config) proxy.Config {
 	cfg := proxy.Config{
 		Upstream: l.upstream.url, PreserveHost: s.cfg.PreserveHost, TLS: secure,
 		Tap:             func(r *http.Request, at time.Time) proxy.Tap { return l.meter.Begin(r, at) },
-		OnUpstreamError: func(err error) { s.noisy.Error("the upstream failed", which, zap.Error(err)) },
+		OnUpstreamError: func(err error) { s.limitedLog.Error("the upstream failed", which, zap.Error(err)) },
 		OnTapPanic:      lostOutside,
 	}
 
@@ -195,7 +195,7 @@ func (s *server) wire(l *lane, secure *tls.Config) proxy.Config {
 }
 
 func (s *server) openRecords(p *process) (err error) {
-	dropped := func(err error) { s.noisy.Error("records are being dropped", zap.Error(err)) }
+	dropped := func(err error) { s.limitedLog.Error("records are being dropped", zap.Error(err)) }
 	switch strings.ToLower(s.cfg.Records) {
 	case "off", "false", "none":
 	case "-":
@@ -212,18 +212,18 @@ func (s *server) httpServer(handler http.Handler) *http.Server {
 		ReadHeaderTimeout: time.Duration(s.cfg.HeaderTimeout),
 		IdleTimeout:       clientIdleTimeout,
 		MaxHeaderBytes:    maxHeaderBytes,
-		ErrorLog:          log.New(httpErrors{s.noisy}, "", 0),
+		ErrorLog:          log.New(httpErrors{s.limitedLog}, "", 0),
 	}
 }
 
-func (s *server) laneServer(l *lane, secure *tls.Config) *http.Server {
+func (s *server) upstreamHTTPServer(l *upstreamServer, secure *tls.Config) *http.Server {
 	server := s.httpServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		s.handling.Add(1)
-		defer s.handling.Add(-1)
+		s.activeRequests.Add(1)
+		defer s.activeRequests.Add(-1)
 		l.proxy.ServeHTTP(w, r)
 	}))
 	server.TLSConfig, server.DisableGeneralOptionsHandler = secure, true
-	server.BaseContext = func(net.Listener) context.Context { return s.base }
+	server.BaseContext = func(net.Listener) context.Context { return s.requestContext }
 	server.Protocols = new(http.Protocols)
 	server.Protocols.SetHTTP1(true)
 	server.Protocols.SetHTTP2(secure != nil)

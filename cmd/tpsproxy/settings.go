@@ -21,20 +21,20 @@ type settings struct {
 	Records     string    `env:"RECORDS" envDefault:"-" example:"records.jsonl" help:"where each request's JSON line goes: - for standard output, a file, or off"`
 	AskUsage    bool      `env:"ASK_USAGE" envDefault:"false" example:"true" help:"ask for token counts where the client did not, and hide the extra event"`
 
-	TargetTPS    keyed[rate]   `env:"TARGET_TPS" envDefault:"10" example:"10,coder=50" help:"the speed that each request should reach, with overrides by model"`
-	TargetTTFT   keyed[period] `env:"TARGET_TTFT" envDefault:"2s" example:"2s,coder=500ms" help:"the time to the first token that each stream should keep, with overrides by model"`
-	CapacityTPS  keyed[rate]   `env:"CAPACITY_TPS" example:"2400" help:"known aggregate capacity in tokens a second: N, or name=N for each upstream"`
-	StallAfter   period        `env:"STALL_AFTER" envDefault:"15s" example:"30s" help:"the silence after which a stream counts as stalled"`
-	MaxModels    quantity      `env:"MAX_MODELS" envDefault:"100" example:"20" help:"how many model names of each upstream get series of their own"`
-	LabelHeaders labelHeaders  `env:"LABEL_HEADERS" example:"tenant=X-Tenant" help:"up to two request headers to use as labels"`
-	Instance     string        `env:"INSTANCE" example:"gpu-3" help:"this proxy's name in records (default: the host name)"`
+	TargetTPS    perName[rate]             `env:"TARGET_TPS" envDefault:"10" example:"10,coder=50" help:"the speed that each request should reach, with overrides by model"`
+	TargetTTFT   perName[positiveDuration] `env:"TARGET_TTFT" envDefault:"2s" example:"2s,coder=500ms" help:"the time to the first token that each stream should keep, with overrides by model"`
+	CapacityTPS  perName[rate]             `env:"CAPACITY_TPS" example:"2400" help:"known aggregate capacity in tokens a second: N, or name=N for each upstream"`
+	StallAfter   positiveDuration          `env:"STALL_AFTER" envDefault:"15s" example:"30s" help:"the silence after which a stream counts as stalled"`
+	MaxModels    positiveInt               `env:"MAX_MODELS" envDefault:"100" example:"20" help:"how many model names of each upstream get series of their own"`
+	LabelHeaders labelHeaders              `env:"LABEL_HEADERS" example:"tenant=X-Tenant" help:"up to two request headers to use as labels"`
+	Instance     string                    `env:"INSTANCE" example:"gpu-3" help:"this proxy's name in records (default: the host name)"`
 
 	Tokenizer       string `env:"TOKENIZER" envDefault:"o200k_base" example:"cl100k_base" help:"the vocabulary for estimates"`
 	CommonTokenizer bool   `env:"COMMON_TOKENIZER" envDefault:"false" example:"true" help:"count every reply with that vocabulary too, to compare models"`
 
-	ShutdownDelay time.Duration `env:"SHUTDOWN_DELAY" envDefault:"0s" example:"15s" help:"how long new requests are still taken after SIGTERM"`
-	DrainTimeout  time.Duration `env:"DRAIN_TIMEOUT" envDefault:"5m" example:"10m" help:"how long running requests may then take to finish"`
-	HeaderTimeout period        `env:"HEADER_TIMEOUT" envDefault:"10s" example:"30s" help:"how long a client may take to send its request's headers"`
+	ShutdownDelay time.Duration    `env:"SHUTDOWN_DELAY" envDefault:"0s" example:"15s" help:"how long new requests are still taken after SIGTERM"`
+	DrainTimeout  time.Duration    `env:"DRAIN_TIMEOUT" envDefault:"5m" example:"10m" help:"how long running requests may then take to finish"`
+	HeaderTimeout positiveDuration `env:"HEADER_TIMEOUT" envDefault:"10s" example:"30s" help:"how long a client may take to send its request's headers"`
 
 	PreserveHost bool   `env:"PRESERVE_HOST" envDefault:"false" example:"true" help:"send the client's Host header in place of the upstream's"`
 	TLSCert      string `env:"TLS_CERT" example:"/etc/tpsproxy/tls.crt" help:"a PEM certificate chain, to serve clients over TLS"`

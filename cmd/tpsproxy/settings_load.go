@@ -20,7 +20,7 @@ const envPrefix = "TPSPROXY_"
 // A setting is the description of one field of settings.
 type setting struct {
 	field, name, fallback, example, help string
-	isSwitch                             bool
+	isBool                               bool
 }
 
 func (s setting) flag() string { return strings.ReplaceAll(strings.ToLower(s.name), "_", "-") }
@@ -50,7 +50,7 @@ func loadSettings(name string, p *process, args []string, defaults map[string]st
 	flags := flag.NewFlagSet(name, flag.ContinueOnError)
 	for _, s := range allSettings() {
 		define := flags.Func
-		if s.isSwitch {
+		if s.isBool {
 			define = flags.BoolFunc
 		}
 		define(s.flag(), s.help, func(value string) error {
@@ -70,7 +70,7 @@ func loadSettings(name string, p *process, args []string, defaults map[string]st
 func parseSettings(given map[string]string) (*settings, error) {
 	s := &settings{given: given}
 	err := env.ParseWithOptions(s, env.Options{Environment: given, FuncMap: map[reflect.Type]env.ParserFunc{
-		reflect.TypeFor[bool]():          func(text string) (any, error) { return parseSwitch(text) },
+		reflect.TypeFor[bool]():          func(text string) (any, error) { return parseBool(text) },
 		reflect.TypeFor[time.Duration](): func(text string) (any, error) { return parseDuration(text) },
 	}})
 	if bad, ok := errors.AsType[env.ParseError](err); ok {

@@ -24,8 +24,8 @@ func TestSettingsAsPeopleTypeThem(t *testing.T) {
 		"an unnamed one":     cfg.Upstream[1].name == "[::1]:443" && cfg.Upstream[1].url.String() == "https://[::1]/base",
 		"addresses":          cfg.Listen[0] == "127.0.0.1:9000" && cfg.Listen[1] == ":9001" && cfg.AdminListen == "0.0.0.0:9002",
 		"switches":           cfg.AskUsage && cfg.PreserveHost && !cfg.Pprof,
-		"targets":            cfg.TargetTPS.get("x") == 12.5 && cfg.TargetTPS.get("org/coder:7b") == 50 && cfg.TargetTTFT.get("coder") == period(500*time.Millisecond),
-		"a blank is default": cfg.StallAfter == period(15*time.Second),
+		"targets":            cfg.TargetTPS.get("x") == 12.5 && cfg.TargetTPS.get("org/coder:7b") == 50 && cfg.TargetTTFT.get("coder") == positiveDuration(500*time.Millisecond),
+		"a blank is default": cfg.StallAfter == positiveDuration(15*time.Second),
 		"a flag wins":        cfg.MaxModels == 7,
 		"the log level":      cfg.LogLevel == zapcore.WarnLevel,
 	} {

@@ -16,8 +16,8 @@ import (
 	"time"
 )
 
-// items splits a list at its commas, and drops blanks.
-func items(list []byte) (all []string) {
+// splitList splits a list at its commas, and drops blanks.
+func splitList(list []byte) (all []string) {
 	for item := range strings.SplitSeq(string(list), ",") {
 		if item = strings.TrimSpace(item); item != "" {
 			all = append(all, item)
@@ -26,7 +26,7 @@ func items(list []byte) (all []string) {
 	return all
 }
 
-func parseSwitch(text string) (bool, error) {
+func parseBool(text string) (bool, error) {
 	switch strings.ToLower(text) {
 	case "true", "t", "1", "yes", "y", "on":
 		return true, nil
@@ -44,15 +44,15 @@ func parseDuration(text string) (time.Duration, error) {
 	return d, nil
 }
 
-// A period is a duration above zero.
-type period time.Duration
+// A positiveDuration is a duration above zero.
+type positiveDuration time.Duration
 
-func (p *period) UnmarshalText(text []byte) error {
+func (p *positiveDuration) UnmarshalText(text []byte) error {
 	d, err := parseDuration(string(text))
 	if err == nil && d == 0 {
 		err = errors.New("it must be above zero")
 	}
-	*p = period(d)
+	*p = positiveDuration(d)
 	return err
 }
 
@@ -68,27 +68,27 @@ func (r *rate) UnmarshalText(text []byte) error {
 	return nil
 }
 
-// A quantity is a whole number above zero.
-type quantity int
+// A positiveInt is a whole number above zero.
+type positiveInt int
 
-func (q *quantity) UnmarshalText(text []byte) error {
+func (q *positiveInt) UnmarshalText(text []byte) error {
 	n, err := strconv.Atoi(string(text))
 	if err != nil || n < 1 {
 		return errors.New("it must be a whole number above zero")
 	}
-	*q = quantity(n)
+	*q = positiveInt(n)
 	return nil
 }
 
-// keyed is a value with overrides by name, as in "10,coder=50".
-type keyed[T rate | period] struct {
-	others T
-	byName map[string]T
+// perName is a value with overrides by name, as in "10,coder=50".
+type perName[T rate | positiveDuration] struct {
+	fallback T
+	byName   map[string]T
 }
 
-func (k *keyed[T]) UnmarshalText(text []byte) error {
+func (k *perName[T]) UnmarshalText(text []byte) error {
 	k.byName = map[string]T{}
-	for _, item := range items(text) {
+	for _, item := range splitList(text) {
 		cut := strings.LastIndexByte(item, '=')
 		name := strings.TrimSpace(item[:max(cut, 0)])
 		var value T
@@ -100,17 +100,17 @@ func (k *keyed[T]) UnmarshalText(text []byte) error {
 			return fmt.Errorf("%q is given twice", name)
 		case name != "":
 			k.byName[name] = value
-		case k.others != 0:
+		case k.fallback != 0:
 			return errors.New("only one value may be without a name, and the decimal mark is a point")
 		default:
-			k.others = value
+			k.fallback = value
 		}
 	}
 	return nil
 }
 
 // get returns zero if there is no value for the name.
-func (k *keyed[T]) get(name string) T { return cmp.Or(k.byName[name], k.others) }
+func (k *perName[T]) get(name string) T { return cmp.Or(k.byName[name], k.fallback) }
 
 // An address is a host and port to listen on. A bare port is on loopback.
 type address string
@@ -131,7 +131,7 @@ func (a *address) UnmarshalText(text []byte) error {
 type addresses []address
 
 func (all *addresses) UnmarshalText(text []byte) error {
-	for _, item := range items(text) {
+	for _, item := range splitList(text) {
 		var a address
 		if err := a.UnmarshalText([]byte(item)); err != nil {
 			return err
@@ -149,7 +149,7 @@ type upstream struct {
 type upstreams []upstream
 
 func (all *upstreams) UnmarshalText(text []byte) error {
-	for _, item := range items(text) {
+	for _, item := range splitList(text) {
 		name, location, named := strings.Cut(item, "=")
 		if !named || strings.ContainsAny(name, "/?") {
 			name, location = "", item
@@ -209,7 +209,7 @@ var (
 
 func (l *labelHeaders) UnmarshalText(text []byte) error {
 	l.headers = map[string]string{}
-	for _, item := range items(text) {
+	for _, item := range splitList(text) {
 		name, header, _ := strings.Cut(item, "=")
 		name, header = strings.TrimSpace(name), strings.TrimSpace(header)
 		switch {

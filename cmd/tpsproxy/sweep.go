@@ -165,8 +165,8 @@ func (call *sweepCall) applySettings(given map[string]string) error {
 }
 
 func (call *sweepCall) setConcurrency(list string) error {
-	for _, item := range items([]byte(strings.ReplaceAll(list, " ", ","))) {
-		var users quantity
+	for _, item := range splitList([]byte(strings.ReplaceAll(list, " ", ","))) {
+		var users positiveInt
 		if users.UnmarshalText([]byte(item)) != nil || users > sweep.MaxConcurrency {
 			return fmt.Errorf("each must be a whole number from 1 to %d", sweep.MaxConcurrency)
 		}

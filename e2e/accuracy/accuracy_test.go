@@ -72,7 +72,7 @@ func drive(b *testing.B, upstream string, users, each int, next func(*rand.Rand)
 	driver := load.NewDriver(p.URL, "", nil)
 	defer driver.Close()
 	sent := make([]uint64, users)
-	driver.Run(b.Context(), load.Crowd{Users: users, OnError: func(err error) { b.Error(err) },
+	driver.Run(b.Context(), load.Workload{Users: users, OnError: func(err error) { b.Error(err) },
 		Next: func(user int) (load.Request, time.Duration, bool) {
 			sent[user]++
 			random := rand.New(rand.NewPCG(uint64(user), sent[user]))

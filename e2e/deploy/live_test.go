@@ -48,13 +48,13 @@ func (p pod) drive(ctx context.Context, t *testing.T) {
 	for user := range randoms {
 		randoms[user] = rand.New(rand.NewPCG(5, uint64(user)))
 	}
-	driver.Run(ctx, load.Crowd{
+	driver.Run(ctx, load.Workload{
 		Users: users, OnError: func(err error) { t.Error(err) },
 		Next: func(user int) (load.Request, time.Duration, bool) {
 			random := randoms[user]
 			r := load.Request{
 				Model: model, MaxTokens: 16 + random.IntN(16), Messages: load.Messages("Be brief.", load.Prose(random, 10+random.IntN(1000))),
-				Whole: random.IntN(20) == 0, NoUsage: random.IntN(20) == 0,
+				Unstreamed: random.IntN(20) == 0, NoUsage: random.IntN(20) == 0,
 				Header: http.Header{"X-Tenant": {fmt.Sprint("team", user%2)}, "X-Stainless-Retry-Count": {strconv.Itoa(random.IntN(20) / 19)}},
 			}
 			return r, time.Duration(random.IntN(300)) * time.Millisecond, true

@@ -22,9 +22,9 @@ type Level struct {
 	Seconds      float64 `json:"seconds"`
 	AggregateTPS float64 `json:"aggregate_tps"`
 
-	OutputTPS *Spread   `json:"output_tps"`
-	TTFT      *Spread   `json:"ttft_s"`
-	Speed     Objective `json:"slo_output_tps"`
+	OutputTPS *Percentiles `json:"output_tps"`
+	TTFT      *Percentiles `json:"ttft_s"`
+	Speed     Objective    `json:"slo_output_tps"`
 	// Sparse marks a level with too few requests to conclude anything from.
 	Sparse bool `json:"sparse"`
 }
@@ -50,7 +50,7 @@ type work struct{ seconds, tokens float64 }
 func (w work) plus(v work) work { return work{w.seconds + v.seconds, w.tokens + v.tokens} }
 
 // Add takes a request, unless it was served and its tokens are unknown.
-func (c *Curve) Add(s *Sample, share Share) {
+func (c *Curve) Add(s *Sample, share EngineTime) {
 	if !Known(s.Output) && s.Outcome() == meter.OutcomeOK {
 		return
 	}
@@ -68,7 +68,7 @@ func (c *Curve) Add(s *Sample, share Share) {
 	}
 	b.samples = append(b.samples, s)
 	b.concurrency += float64(level)
-	done := work{share.Seconds, s.throughput() + share.OtherTokens}
+	done := work{share.Seconds, s.servedTokens() + share.OtherTokens}
 	b.all = b.all.plus(done)
 	c.Requests++
 	if share.Assumed {
@@ -78,8 +78,8 @@ func (c *Curve) Add(s *Sample, share Share) {
 	}
 }
 
-// mostLevels keeps the curve of ordinary traffic readable.
-const mostLevels = 24
+// maxLevels keeps the curve of ordinary traffic readable.
+const maxLevels = 24
 
 // Levels returns the curve, by rising concurrency.
 func (c *Curve) Levels(t Targets) []Level {
@@ -87,7 +87,7 @@ func (c *Curve) Levels(t Targets) []Level {
 	for _, level := range slices.Sorted(maps.Keys(c.bins)) {
 		bins = append(bins, *c.bins[level])
 	}
-	for len(bins) > mostLevels {
+	for len(bins) > maxLevels {
 		bins = joinClosest(bins)
 	}
 	enough := min(max(c.Requests/50, 3), 20)
@@ -124,7 +124,7 @@ func (b *bin) level(t Targets) Level {
 	l := Level{
 		Concurrency: b.lowest, Lowest: b.lowest, Highest: b.highest,
 		Requests: len(b.samples), Failed: Count(b.samples, (*Sample).Failed), Seconds: Round(b.all.seconds),
-		OutputTPS: SpreadOf(b.samples, Speed), TTFT: SpreadOf(b.samples, TTFT), Speed: t.JudgeSpeed(b.samples),
+		OutputTPS: PercentilesOf(b.samples, Speed), TTFT: PercentilesOf(b.samples, TTFT), Speed: t.JudgeSpeed(b.samples),
 	}
 	if b.lowest != b.highest {
 		l.Concurrency = int(math.Round(b.mean()))
@@ -145,8 +145,8 @@ type Step struct {
 	Window
 }
 
-// Holds reports whether any of a request ran in the step.
-func (st Step) Holds(s *Sample) bool { return s.Timed() && st.Part(s) > 0 }
+// Overlaps reports whether any of a request ran in the step.
+func (st Step) Overlaps(s *Sample) bool { return s.Timed() && st.Fraction(s) > 0 }
 
 // StepLevels returns a level for each concurrency among the steps. A request
 // that crosses the edge of a step adds its tokens pro rata.
@@ -159,10 +159,10 @@ func StepLevels(samples []*Sample, steps []Step, t Targets) []Level {
 			bins[step.Concurrency] = b
 		}
 		b.all.seconds += step.Seconds()
-		for _, s := range Where(samples, step.Holds) {
+		for _, s := range Where(samples, step.Overlaps) {
 			b.samples = append(b.samples, s)
 			if !s.Failed() {
-				b.all.tokens += step.Tokens(s.Flow())
+				b.all.tokens += step.Tokens(s.TokenSpan())
 			}
 		}
 	}

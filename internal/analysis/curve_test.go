@@ -12,7 +12,7 @@ import (
 // curveOf returns the levels of one series among an engine's requests.
 func curveOf(samples []*Sample, series uint32) (map[int]Level, Curve) {
 	var curve Curve
-	Divide(slices.Clone(samples), func(s *Sample, share Share) {
+	AttributeEngineTime(slices.Clone(samples), func(s *Sample, share EngineTime) {
 		if s.Series == series {
 			curve.Add(s, share)
 		}
@@ -65,7 +65,7 @@ func TestClosedLoopStepsStayApartAndTrue(t *testing.T) {
 	for _, c := range steps {
 		near(t, fmt.Sprint("aggregate at ", c), levels[c].AggregateTPS, gives(c), 0.02)
 	}
-	if len(levels) > mostLevels {
+	if len(levels) > maxLevels {
 		t.Errorf("%d levels", len(levels))
 	}
 }

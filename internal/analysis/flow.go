@@ -2,16 +2,16 @@ package analysis
 
 import "time"
 
-// A Flow is tokens that came evenly over a span of time. A record does not say
+// A TokenSpan is tokens that came evenly over a span of time. A record does not say
 // when each one came, so this is how they are shared between windows.
-type Flow struct {
+type TokenSpan struct {
 	from, to int64
 	tokens   float64
 }
 
-// NewFlow returns a flow. If from is to, the tokens came at that instant.
-func NewFlow(from, to time.Time, tokens float64) Flow {
-	return Flow{from.UnixMicro(), max(from.UnixMicro(), to.UnixMicro()), tokens}
+// NewTokenSpan returns a flow. If from is to, the tokens came at that instant.
+func NewTokenSpan(from, to time.Time, tokens float64) TokenSpan {
+	return TokenSpan{from.UnixMicro(), max(from.UnixMicro(), to.UnixMicro()), tokens}
 }
 
 // A Window is the time from From up to To.
@@ -21,12 +21,12 @@ type Window struct{ From, To time.Time }
 func (w Window) Seconds() float64 { return float64(w.To.UnixMicro()-w.From.UnixMicro()) / 1e6 }
 
 // Tokens returns the part of a flow that came in the window.
-func (w Window) Tokens(f Flow) float64 { return f.between(w.From.UnixMicro(), w.To.UnixMicro()) }
+func (w Window) Tokens(f TokenSpan) float64 { return f.between(w.From.UnixMicro(), w.To.UnixMicro()) }
 
-// Part returns the share of a request's time that lies in the window.
-func (w Window) Part(s *Sample) float64 { return w.Tokens(Flow{s.start, s.end(), 1}) }
+// Fraction returns the share of a request's time that lies in the window.
+func (w Window) Fraction(s *Sample) float64 { return w.Tokens(TokenSpan{s.start, s.end(), 1}) }
 
-func (f Flow) between(from, to int64) float64 {
+func (f TokenSpan) between(from, to int64) float64 {
 	if f.from == f.to {
 		if from < f.to && f.to <= to {
 			return f.tokens
@@ -56,54 +56,54 @@ func Span(samples []*Sample) Window {
 	return Window{time.UnixMicro(from).UTC(), time.UnixMicro(to).UTC()}
 }
 
-// Slices is a window cut into equal parts, for a chart over time.
-type Slices struct {
+// Buckets is a window cut into equal parts, for a chart over time.
+type Buckets struct {
 	from, width int64
 	n           int
 }
 
-// Cut returns n slices of the window.
-func (w Window) Cut(n int) Slices {
+// Split returns n slices of the window.
+func (w Window) Split(n int) Buckets {
 	from := w.From.UnixMicro()
-	return Slices{from, max((w.To.UnixMicro()-from+int64(n)-1)/int64(n), 1), n}
+	return Buckets{from, max((w.To.UnixMicro()-from+int64(n)-1)/int64(n), 1), n}
 }
 
 // Middle returns the time at the middle of a slice.
-func (c Slices) Middle(i int) time.Time {
+func (c Buckets) Middle(i int) time.Time {
 	return time.UnixMicro(c.from + int64(i)*c.width + c.width/2)
 }
 
-func (c Slices) holding(at int64) int { return int(min(max((at-c.from)/c.width, 0), int64(c.n-1))) }
+func (c Buckets) index(at int64) int { return int(min(max((at-c.from)/c.width, 0), int64(c.n-1))) }
 
-// Spreads returns a spread for each slice, of the requests that ended in it.
-func (c Slices) Spreads(samples []*Sample, measure Measure) []*Spread {
+// Percentiles returns a spread for each slice, of the requests that ended in it.
+func (c Buckets) Percentiles(samples []*Sample, measure Measure) []*Percentiles {
 	values := make([][]float32, c.n)
 	for _, s := range samples {
 		if v, end := measure(s), s.end(); Known(v) && s.Timed() && end >= c.from && end <= c.from+int64(c.n)*c.width {
-			i := c.holding(end)
+			i := c.index(end)
 			values[i] = append(values[i], v)
 		}
 	}
-	spreads := make([]*Spread, c.n)
+	percentiles := make([]*Percentiles, c.n)
 	for i := range values {
-		spreads[i] = SpreadOfValues(values[i])
+		percentiles[i] = PercentilesOfValues(values[i])
 	}
-	return spreads
+	return percentiles
 }
 
 // Aggregates returns the tokens a second in each slice, from finished requests
 // and from other flows.
-func (c Slices) Aggregates(samples []*Sample, others []Flow) []float64 {
+func (c Buckets) Aggregates(samples []*Sample, others []TokenSpan) []float64 {
 	rates := make([]float64, c.n)
-	add := func(f Flow) {
-		for i := c.holding(f.from - 1); i <= c.holding(f.to); i++ {
+	add := func(f TokenSpan) {
+		for i := c.index(f.from - 1); i <= c.index(f.to); i++ {
 			from := c.from + int64(i)*c.width
 			rates[i] += f.between(from, from+c.width) * 1e6 / float64(c.width)
 		}
 	}
 	for _, s := range samples {
 		if s.Timed() {
-			add(s.Flow())
+			add(s.TokenSpan())
 		}
 	}
 	for _, f := range others {

@@ -23,28 +23,28 @@ type Sample struct {
 	OutputTPS, DecodeTPS, PromptTPS float32
 	Input, Cached, Output           float32
 	Concurrency                     float32
-	own                             Targets
+	targets                         Targets
 
 	// Series is the caller's number for the instance, upstream and model.
 	Series uint32
 
 	outcome, noRate, promptSource uint8
-	traits                        Trait
+	flags                         Flag
 }
 
-// A Trait is something that a request has or has not.
-type Trait uint8
+// A Flag is something that a request has or has not.
+type Flag uint8
 
 // The traits.
 const (
-	Streamed       Trait = 1 << iota
-	Estimated            // its output count is
-	EstimatedInput       // its input count is
-	EngineTimed          // its speed is by the engine's clock
-	Retry                // it repeats an earlier attempt
-	Embedding
-	dated  // its start is known
-	inVain // it asked for a stream and ended before any output
+	Streamed       Flag = 1 << iota
+	Estimated           // its output count is
+	EstimatedInput      // its input count is
+	EngineTimed         // its speed is by the engine's clock
+	Retry               // it repeats an earlier attempt
+	InputOnly
+	hasStart              // its start is known
+	abandonedBeforeOutput // it asked for a stream and ended before any output
 )
 
 // Unrecognised stands for an outcome or a reason that this version lacks.
@@ -80,13 +80,13 @@ func Of(r *meter.Record) Sample {
 		start: r.Time.UnixMicro(), Duration: float32(r.DurationSeconds), TTFT: number(r.TTFTSeconds), Load: number(r.LoadSeconds),
 		OutputTPS: number(r.OutputTPS), DecodeTPS: number(r.DecodeTPS), PromptTPS: number(r.PromptTPS),
 		Input: number(r.InputTokens), Cached: number(r.CachedTokens), Output: number(r.OutputTokens),
-		Concurrency: number(r.Concurrency), own: Targets{float32(r.TargetTPS), float32(r.TargetTTFTSeconds)},
+		Concurrency: number(r.Concurrency), targets: Targets{float32(r.TargetTPS), float32(r.TargetTTFTSeconds)},
 		outcome: index(outcomes, outcome), noRate: index(noRates, r.NoRate),
 		promptSource: index(promptSources, r.PromptRateSource),
 	}
-	set := func(t Trait, has bool) {
+	set := func(t Flag, has bool) {
 		if has {
-			s.traits |= t
+			s.flags |= t
 		}
 	}
 	gaveUp := outcome != meter.OutcomeOK && outcome != meter.OutcomeClientError && r.NoRate == meter.NoRateNoOutput
@@ -95,9 +95,9 @@ func Of(r *meter.Record) Sample {
 	set(EstimatedInput, r.InputTokenSource == meter.TokensEstimated)
 	set(EngineTimed, r.RateSource == meter.RateEngine)
 	set(Retry, r.Retry != nil && *r.Retry > 0)
-	set(Embedding, r.Endpoint == meter.EndpointEmbeddings)
-	set(dated, !r.Time.IsZero())
-	set(inVain, r.TTFTSeconds == nil && (r.TTFTVerdict == meter.Missed || gaveUp && r.Streamed))
+	set(InputOnly, r.Endpoint == meter.EndpointEmbeddings)
+	set(hasStart, !r.Time.IsZero())
+	set(abandonedBeforeOutput, r.TTFTSeconds == nil && (r.TTFTVerdict == meter.Missed || gaveUp && r.Streamed))
 	return s
 }
 
@@ -131,7 +131,7 @@ func orZero(v float32) float64 {
 }
 
 // Is reports whether the request has the trait.
-func (s *Sample) Is(t Trait) bool { return s.traits&t != 0 }
+func (s *Sample) Is(t Flag) bool { return s.flags&t != 0 }
 
 // Outcome is how the request ended.
 func (s *Sample) Outcome() meter.Outcome { return outcomes[s.outcome] }
@@ -147,7 +147,7 @@ func (s *Sample) Failed() bool {
 }
 
 // Timed reports whether Start and End are known.
-func (s *Sample) Timed() bool { return s.Is(dated) && Known(s.Duration) }
+func (s *Sample) Timed() bool { return s.Is(hasStart) && Known(s.Duration) }
 
 // Start is when the request began, or zero if that is unknown.
 func (s *Sample) Start() time.Time { return time.UnixMicro(s.start).UTC() }
@@ -159,10 +159,10 @@ func (s *Sample) end() int64 { return s.start + micros(s.Duration) }
 
 func micros(seconds float32) int64 { return int64(math.Round(orZero(seconds) * 1e6)) }
 
-// Flow returns the request's output, which runs from its first token, or from
+// TokenSpan returns the request's output, which runs from its first token, or from
 // its start if it was not streamed, to its end.
-func (s *Sample) Flow() Flow {
-	return Flow{min(s.start+micros(s.TTFT), s.end()), s.end(), orZero(s.Output)}
+func (s *Sample) TokenSpan() TokenSpan {
+	return TokenSpan{min(s.start+micros(s.TTFT), s.end()), s.end(), orZero(s.Output)}
 }
 
 // A Measure picks a number from a sample, or NaN.
@@ -185,7 +185,7 @@ type Targets struct{ TPS, TTFT float32 }
 
 // For returns the targets that a request is judged by.
 func (t Targets) For(s *Sample) Targets {
-	return Targets{cmp.Or(t.TPS, s.own.TPS, 10), cmp.Or(t.TTFT, s.own.TTFT, 2)}
+	return Targets{cmp.Or(t.TPS, s.targets.TPS, 10), cmp.Or(t.TTFT, s.targets.TTFT, 2)}
 }
 
 // Slow reports whether a request missed its target speed.
@@ -193,7 +193,7 @@ func (t Targets) Slow(s *Sample) bool { return Speed(s) < t.For(s).TPS }
 
 // Late reports whether a request waited past its target for a first token.
 func (t Targets) Late(s *Sample) bool {
-	if s.Is(inVain) {
+	if s.Is(abandonedBeforeOutput) {
 		return s.Duration > t.For(s).TTFT
 	}
 	return s.TTFT > t.For(s).TTFT

@@ -5,12 +5,12 @@ import (
 	"slices"
 )
 
-// A Spread describes how a number varies between requests.
+// A Percentiles describes how a number varies between requests.
 //
 // At most 5% of the requests are under P5, and at most 5% and 1% are over P95
 // and P99. Each of the three is a value that occurred, so P5 is under a target
 // exactly when over 5% miss it. P50 is the usual median.
-type Spread struct {
+type Percentiles struct {
 	Count int     `json:"count"`
 	P5    float64 `json:"p5"`
 	P50   float64 `json:"p50"`
@@ -19,8 +19,8 @@ type Spread struct {
 	Mean  float64 `json:"mean"`
 }
 
-// SpreadOf returns nil if no sample has the measure.
-func SpreadOf(samples []*Sample, measure Measure) *Spread {
+// PercentilesOf returns nil if no sample has the measure.
+func PercentilesOf(samples []*Sample, measure Measure) *Percentiles {
 	var values []float32
 	for i, s := range samples {
 		if v := measure(s); Known(v) {
@@ -30,11 +30,11 @@ func SpreadOf(samples []*Sample, measure Measure) *Spread {
 			values = append(values, v)
 		}
 	}
-	return SpreadOfValues(values)
+	return PercentilesOfValues(values)
 }
 
-// SpreadOfValues reorders the values, and returns nil if there are none.
-func SpreadOfValues(values []float32) *Spread {
+// PercentilesOfValues reorders the values, and returns nil if there are none.
+func PercentilesOfValues(values []float32) *Percentiles {
 	n, sum := len(values), 0.0
 	if n == 0 {
 		return nil
@@ -48,7 +48,7 @@ func SpreadOfValues(values []float32) *Spread {
 		done = rank
 		return float64(values[rank])
 	}
-	return &Spread{
+	return &Percentiles{
 		Count: n, Mean: Round(sum / float64(n)),
 		P5: Round(at(n / 20)), P50: Round((at((n-1)/2) + at(n/2)) / 2),
 		P95: Round(at(n - 1 - n/20)), P99: Round(at(n - 1 - n/100)),

@@ -54,17 +54,17 @@ func TestSpreadByHand(t *testing.T) {
 	}
 	for _, c := range []struct {
 		values []float32
-		want   *Spread
+		want   *Percentiles
 	}{
 		{nil, nil},
-		{[]float32{0.4}, &Spread{1, 0.4, 0.4, 0.4, 0.4, 0.4}},
-		{[]float32{40, 20}, &Spread{2, 20, 30, 40, 40, 30}},
-		{[]float32{9, 0, 3}, &Spread{3, 0, 3, 9, 9, 4}},
-		{upTo(19), &Spread{19, 1, 10, 19, 19, 10}},
-		{upTo(20), &Spread{20, 2, 10.5, 19, 20, 10.5}},
-		{upTo(1000), &Spread{1000, 51, 500.5, 950, 990, 500.5}},
+		{[]float32{0.4}, &Percentiles{1, 0.4, 0.4, 0.4, 0.4, 0.4}},
+		{[]float32{40, 20}, &Percentiles{2, 20, 30, 40, 40, 30}},
+		{[]float32{9, 0, 3}, &Percentiles{3, 0, 3, 9, 9, 4}},
+		{upTo(19), &Percentiles{19, 1, 10, 19, 19, 10}},
+		{upTo(20), &Percentiles{20, 2, 10.5, 19, 20, 10.5}},
+		{upTo(1000), &Percentiles{1000, 51, 500.5, 950, 990, 500.5}},
 	} {
-		if got := SpreadOfValues(c.values); !reflect.DeepEqual(got, c.want) {
+		if got := PercentilesOfValues(c.values); !reflect.DeepEqual(got, c.want) {
 			t.Errorf("%d values: got %+v, want %+v", len(c.values), got, c.want)
 		}
 	}
@@ -79,7 +79,7 @@ func TestSpreadAgreesWithSorting(t *testing.T) {
 		}
 		sorted, n := slices.Sorted(slices.Values(values)), len(values)
 		want := []float32{sorted[n*5/100], (sorted[(n-1)/2] + sorted[n/2]) / 2, sorted[(n*95+99)/100-1], sorted[(n*99+99)/100-1]}
-		s := SpreadOfValues(values)
+		s := PercentilesOfValues(values)
 		if got := []float32{float32(s.P5), float32(s.P50), float32(s.P95), float32(s.P99)}; !slices.Equal(got, want) {
 			t.Fatalf("%d values: got %v, want %v", n, got, want)
 		}
@@ -99,7 +99,7 @@ func TestP5IsUnderTargetExactlyWhenOverFivePercentMiss(t *testing.T) {
 			}
 		}
 		want := float64(misses)/float64(len(samples)) <= 0.05
-		if p5 := SpreadOf(samples, Speed).P5; p5 >= 10 != want || (Targets{}).JudgeSpeed(samples).Met() != want {
+		if p5 := PercentilesOf(samples, Speed).P5; p5 >= 10 != want || (Targets{}).JudgeSpeed(samples).Met() != want {
 			t.Fatalf("%d of %d missed, and P5 is %v", misses, len(samples), p5)
 		}
 		if want {
@@ -144,7 +144,7 @@ func TestTallyByHand(t *testing.T) {
 	gaveUp := func(r *meter.Record) {
 		r.Outcome, r.OutputTPS, r.NoRate = meter.OutcomeClientAbort, nil, meter.NoRateNoOutput
 	}
-	got := TallyOf([]*Sample{
+	got := CountsOf([]*Sample{
 		request(0, 1, 5, retry, waited(0.1)),
 		request(0, 1, 50, waited(0.1), prompt(400), func(r *meter.Record) { r.CachedTokens, r.Retry = new(100), new(0) }),
 		request(0, 1, 2, prompt(9000), func(r *meter.Record) { r.NoRate, r.RateSource = meter.NoRateSlowClient, meter.RateEngine }),
@@ -152,7 +152,7 @@ func TestTallyByHand(t *testing.T) {
 		request(0, 1, 0, gaveUp),
 		request(0, 1, 20, ended(meter.OutcomeTruncated), func(r *meter.Record) { r.TokenSource = meter.TokensEstimated }),
 	}, Targets{})
-	want := Tally{
+	want := Counts{
 		Requests: 6, Outcomes: map[meter.Outcome]int{"ok": 3, "client_abort": 2, "truncated": 1}, Failed: 1, Streamed: 6,
 		NoRate: map[meter.NoRate]int{"slow_client": 1, "no_output": 2}, Estimated: 1, EngineTimed: 1, CachedShare: new(0.25),
 		SpeedObjective: Objective{3, 1}, TTFTObjective: Objective{3, 1}, Slow: Retries{2, 1}, Rest: Retries{4, 0},
@@ -187,12 +187,12 @@ func TestSpeedsKeepSourcesAndSizesApart(t *testing.T) {
 }
 
 func TestSlicesShareTokensProRata(t *testing.T) {
-	cut := Window{at(0), at(4)}.Cut(4)
+	cut := Window{at(0), at(4)}.Split(4)
 	samples := []*Sample{request(0, 3.5, 100, waited(1)), request(-1, 0.5, 30), request(9, 10, 500)}
-	if got, want := cut.Aggregates(samples, []Flow{NewFlow(at(3), at(3), 7)}), []float64{10, 40, 47, 20}; !slices.Equal(got, want) {
+	if got, want := cut.Aggregates(samples, []TokenSpan{NewTokenSpan(at(3), at(3), 7)}), []float64{10, 40, 47, 20}; !slices.Equal(got, want) {
 		t.Errorf("got %v, want %v", got, want)
 	}
-	if s := cut.Spreads(samples, Speed); s[0].P50 != 20 || s[1] != nil || s[2] != nil || s[3].Count != 1 {
+	if s := cut.Percentiles(samples, Speed); s[0].P50 != 20 || s[1] != nil || s[2] != nil || s[3].Count != 1 {
 		t.Errorf("spreads by the end of each request: %+v", s)
 	}
 }

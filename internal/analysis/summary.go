@@ -9,32 +9,32 @@ import (
 // Speeds is how fast requests ran, and how large they were. Each spread is over
 // requests, and is named after a field of the record.
 type Speeds struct {
-	OutputTPS   *Spread `json:"output_tps"`
-	DecodeTPS   *Spread `json:"decode_tps"`
-	EndToEndTPS *Spread `json:"e2e_tps"`
+	OutputTPS   *Percentiles `json:"output_tps"`
+	DecodeTPS   *Percentiles `json:"decode_tps"`
+	EndToEndTPS *Percentiles `json:"e2e_tps"`
 	// PromptTPS has an entry for each source, as they must not be mixed.
 	PromptTPS    []PromptSpeed `json:"prompt_tps"`
-	TTFT         *Spread       `json:"ttft_s"`
-	Duration     *Spread       `json:"duration_s"`
-	InputTokens  *Spread       `json:"input_tokens"`
-	OutputTokens *Spread       `json:"output_tokens"`
+	TTFT         *Percentiles  `json:"ttft_s"`
+	Duration     *Percentiles  `json:"duration_s"`
+	InputTokens  *Percentiles  `json:"input_tokens"`
+	OutputTokens *Percentiles  `json:"output_tokens"`
 	ByInput      []InputClass  `json:"by_input"`
 }
 
 // PromptSpeed is the prompt speed of the requests that were timed in one way.
 type PromptSpeed struct {
 	Source meter.PromptRateSource `json:"source"`
-	Spread
+	Percentiles
 }
 
 // An InputClass is the requests with prompts of about one size.
 type InputClass struct {
 	// From and UpTo bound the input tokens. The last class has no UpTo.
-	From      int     `json:"from"`
-	UpTo      int     `json:"up_to,omitempty"`
-	Requests  int     `json:"requests"`
-	OutputTPS *Spread `json:"output_tps"`
-	TTFT      *Spread `json:"ttft_s"`
+	From      int          `json:"from"`
+	UpTo      int          `json:"up_to,omitempty"`
+	Requests  int          `json:"requests"`
+	OutputTPS *Percentiles `json:"output_tps"`
+	TTFT      *Percentiles `json:"ttft_s"`
 }
 
 // inputBounds are those of the metrics' input_size label.
@@ -45,23 +45,23 @@ var inputBounds = []int{512, 2048, 8192, 32768}
 func SpeedsOf(samples []*Sample) Speeds {
 	whole := Where(samples, func(s *Sample) bool { return s.Outcome() == meter.OutcomeOK })
 	sp := Speeds{
-		OutputTPS: SpreadOf(samples, Speed), TTFT: SpreadOf(samples, TTFT),
-		DecodeTPS:    SpreadOf(samples, func(s *Sample) float32 { return s.DecodeTPS }),
-		InputTokens:  SpreadOf(samples, func(s *Sample) float32 { return s.Input }),
-		OutputTokens: SpreadOf(whole, func(s *Sample) float32 { return s.Output }),
-		Duration:     SpreadOf(whole, func(s *Sample) float32 { return s.Duration }),
-		EndToEndTPS:  SpreadOf(whole, endToEnd),
+		OutputTPS: PercentilesOf(samples, Speed), TTFT: PercentilesOf(samples, TTFT),
+		DecodeTPS:    PercentilesOf(samples, func(s *Sample) float32 { return s.DecodeTPS }),
+		InputTokens:  PercentilesOf(samples, func(s *Sample) float32 { return s.Input }),
+		OutputTokens: PercentilesOf(whole, func(s *Sample) float32 { return s.Output }),
+		Duration:     PercentilesOf(whole, func(s *Sample) float32 { return s.Duration }),
+		EndToEndTPS:  PercentilesOf(whole, endToEnd),
 		PromptTPS:    []PromptSpeed{}, ByInput: byInput(samples),
 	}
 	for i, source := range promptSources {
-		spread := SpreadOf(samples, func(s *Sample) float32 {
+		percentiles := PercentilesOf(samples, func(s *Sample) float32 {
 			if int(s.promptSource) != i {
 				return unknown
 			}
 			return s.PromptTPS
 		})
-		if spread != nil {
-			sp.PromptTPS = append(sp.PromptTPS, PromptSpeed{source, *spread})
+		if percentiles != nil {
+			sp.PromptTPS = append(sp.PromptTPS, PromptSpeed{source, *percentiles})
 		}
 	}
 	return sp
@@ -81,15 +81,15 @@ func byInput(samples []*Sample) []InputClass {
 			return s.Input >= float32(from) && (upTo == 0 || s.Input <= float32(upTo))
 		})
 		if len(in) > 0 {
-			classes = append(classes, InputClass{from, upTo, len(in), SpreadOf(in, Speed), SpreadOf(in, TTFT)})
+			classes = append(classes, InputClass{from, upTo, len(in), PercentilesOf(in, Speed), PercentilesOf(in, TTFT)})
 		}
 		from = upTo + 1
 	}
 	return classes
 }
 
-// Tally counts requests by what became of them, and by how they were measured.
-type Tally struct {
+// Counts counts requests by what became of them, and by how they were measured.
+type Counts struct {
 	Requests int                   `json:"requests"`
 	Outcomes map[meter.Outcome]int `json:"outcomes"`
 	Failed   int                   `json:"failed"`
@@ -115,10 +115,10 @@ type Retries struct {
 	Retries  int `json:"retries"`
 }
 
-// TallyOf counts requests.
-func TallyOf(samples []*Sample, t Targets) Tally {
-	having := func(trait Trait) int { return Count(samples, func(s *Sample) bool { return s.Is(trait) }) }
-	tally := Tally{
+// CountsOf counts requests.
+func CountsOf(samples []*Sample, t Targets) Counts {
+	having := func(flag Flag) int { return Count(samples, func(s *Sample) bool { return s.Is(flag) }) }
+	counts := Counts{
 		Requests: len(samples), Outcomes: map[meter.Outcome]int{}, NoRate: map[meter.NoRate]int{},
 		Failed: Count(samples, (*Sample).Failed), Streamed: having(Streamed),
 		Estimated: having(Estimated), EngineTimed: having(EngineTimed),
@@ -126,24 +126,24 @@ func TallyOf(samples []*Sample, t Targets) Tally {
 	}
 	var cached, input float64
 	for _, s := range samples {
-		tally.Outcomes[s.Outcome()]++
+		counts.Outcomes[s.Outcome()]++
 		if reason := s.NoRate(); reason != "" {
-			tally.NoRate[reason]++
+			counts.NoRate[reason]++
 		}
 		if Known(s.Cached) && Known(s.Input) {
 			cached, input = cached+float64(s.Cached), input+float64(s.Input)
 		}
-		side := &tally.Rest
+		side := &counts.Rest
 		if t.missed(s) {
-			side = &tally.Slow
+			side = &counts.Slow
 		}
 		side.Requests++
 		if s.Is(Retry) {
 			side.Retries++
 		}
 	}
-	tally.CachedShare = Ratio(cached, input)
-	return tally
+	counts.CachedShare = Ratio(cached, input)
+	return counts
 }
 
 // Throughput is what all requests gave together, for each of Seconds.
@@ -202,8 +202,8 @@ func StepThroughput(samples []*Sample, steps []Step, t Targets) Throughput {
 	for _, step := range steps {
 		sum.seconds += step.Seconds()
 		for _, s := range samples {
-			if step.Holds(s) && !s.Failed() {
-				sum.add(s, step.Part(s), step.Tokens(s.Flow()), !t.missed(s))
+			if step.Overlaps(s) && !s.Failed() {
+				sum.add(s, step.Fraction(s), step.Tokens(s.TokenSpan()), !t.missed(s))
 			}
 		}
 	}

@@ -37,8 +37,8 @@ func endsMidLine(file *os.File) bool {
 	return err == nil && last[0] != '\n'
 }
 
-// takeBack removes the part of a line that a full disk let through.
-func (w *Writer) takeBack(n int) bool {
+// truncatePartial removes the part of a line that a full disk let through.
+func (w *Writer) truncatePartial(n int) bool {
 	file, ok := w.out.(*os.File)
 	if !ok || w.path == "" {
 		return false

@@ -175,7 +175,7 @@ func (w *Writer) writeLines(lines []byte) {
 	}
 	if n, err := w.out.Write(lines); err != nil {
 		whole := bytes.LastIndexByte(lines[:n], '\n') + 1
-		w.midLine = n > whole && !w.takeBack(n-whole)
+		w.midLine = n > whole && !w.truncatePartial(n-whole)
 		w.drop(lines[whole:], err)
 	}
 }

@@ -104,7 +104,7 @@ func (c *Collector) Collect(ch chan<- prometheus.Metric) {
 		for name, m := range models {
 			c.collectGauges(out, m, u.meter.Targets(name), byModel[name], now)
 			c.collectCounters(out, m)
-			if m.made.Load() {
+			if m.hasHistograms.Load() {
 				for _, h := range m.histograms().all {
 					out <- h
 				}
@@ -131,9 +131,9 @@ func (c *Collector) collectGauges(out scrape, m *model, targets meter.Targets, i
 	out.gauge(c.descs.targetTTFT, targets.TTFT.Seconds(), m.upstream, m.name)
 }
 
-// A statement is a copy of an account, to be sent with no lock held.
-type statement struct {
-	who    tenant
+// A counterSnapshot is a copy of an account, to be sent with no lock held.
+type counterSnapshot struct {
+	key    tenantKey
 	output int64
 	counters
 	requests map[requestKind]int64
@@ -142,10 +142,10 @@ type statement struct {
 func (c *Collector) collectCounters(out scrape, m *model) {
 	m.mu.Lock()
 	noRate, estimated, retries := maps.Clone(m.noRate), m.estimated, m.retries
-	statements := make([]statement, 0, len(m.accounts))
-	for who, a := range m.accounts {
-		a.shown = max(a.shown, a.balance.Load())
-		statements = append(statements, statement{who, a.shown, a.counters, maps.Clone(a.requests)})
+	snapshots := make([]counterSnapshot, 0, len(m.tenants))
+	for key, a := range m.tenants {
+		a.exportedOutput = max(a.exportedOutput, a.outputTokens.Load())
+		snapshots = append(snapshots, counterSnapshot{key, a.exportedOutput, a.counters, maps.Clone(a.requests)})
 	}
 	m.mu.Unlock()
 
@@ -155,9 +155,9 @@ func (c *Collector) collectCounters(out scrape, m *model) {
 	}
 	out.counter(d.estimated, estimated, m.upstream, m.name)
 	out.counter(d.retries, retries, m.upstream, m.name)
-	for _, s := range statements {
+	for _, s := range snapshots {
 		labels := append(make([]string, 0, 8), m.upstream, m.name)
-		labels = append(labels, s.who[:len(c.cfg.Labels)]...)
+		labels = append(labels, s.key[:len(c.cfg.Labels)]...)
 		out.counter(d.output, s.output, labels...)
 		out.counter(d.input, s.input, labels...)
 		out.counter(d.cached, s.cached, labels...)

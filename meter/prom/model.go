@@ -16,24 +16,24 @@ const maxRequestKinds = 38
 type model struct {
 	upstream, name string
 	recent         window
-	// made is set once histograms has been called. Until a model has been asked
+	// hasHistograms is set once histograms has been called. Until a model has been asked
 	// to generate, its hundreds of buckets would be waste.
-	made       atomic.Bool
-	histograms func() *histograms
+	hasHistograms atomic.Bool
+	histograms    func() *histograms
 
 	mu                 sync.Mutex // guards the rest, and the accounts' counters
-	accounts           map[tenant]*account
+	tenants            map[tenantKey]*tenantCounters
 	noRate             map[meter.NoRate]int64
 	estimated, retries int64
 }
 
-// An account holds one tenant's counters for a model. It is a [meter.Flow].
-type account struct {
+// An tenantCounters holds one tenant's counters for a model. It is a [meter.Flow].
+type tenantCounters struct {
 	model *model
-	// balance is the output tokens. It falls when an excess is taken back, so
+	// outputTokens is the output tokens. It falls when an excess is taken back, so
 	// what is exported is the most that a scrape has seen.
-	balance atomic.Int64
-	shown   int64
+	outputTokens   atomic.Int64
+	exportedOutput int64
 
 	counters
 	requests map[requestKind]int64
@@ -58,34 +58,34 @@ const (
 )
 
 func newModel(upstream, name string) *model {
-	m := &model{upstream: upstream, name: name, accounts: map[tenant]*account{}, noRate: map[meter.NoRate]int64{}}
+	m := &model{upstream: upstream, name: name, tenants: map[tenantKey]*tenantCounters{}, noRate: map[meter.NoRate]int64{}}
 	m.histograms = sync.OnceValue(func() *histograms {
-		defer m.made.Store(true)
+		defer m.hasHistograms.Store(true)
 		return newHistograms(upstream, name)
 	})
 	return m
 }
 
-func (m *model) account(who tenant) *account {
+func (m *model) countersOf(key tenantKey) *tenantCounters {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	a := m.accounts[who]
+	a := m.tenants[key]
 	if a == nil {
-		a = &account{model: m, requests: map[requestKind]int64{}}
-		m.accounts[who] = a
+		a = &tenantCounters{model: m, requests: map[requestKind]int64{}}
+		m.tenants[key] = a
 	}
 	return a
 }
 
-func (m *model) forget(who tenant) {
+func (m *model) forget(key tenantKey) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	delete(m.accounts, who)
+	delete(m.tenants, key)
 }
 
-// expect starts at zero the series that a request is likely to end in, because
+// initSeries starts at zero the series that a request is likely to end in, because
 // Prometheus sees no increase in a series' first sample.
-func (m *model) expect(a *account, endpoint string) {
+func (m *model) initSeries(a *tenantCounters, endpoint string) {
 	if m.name != meter.UnknownModel {
 		m.histograms()
 	}
@@ -105,14 +105,14 @@ func (m *model) expect(a *account, endpoint string) {
 	}
 }
 
-func (a *account) addRequests(kind requestKind, n int64) {
+func (a *tenantCounters) addRequests(kind requestKind, n int64) {
 	if _, ok := a.requests[kind]; !ok && len(a.requests) >= maxRequestKinds {
 		kind = requestKind{"overflow", kind.outcome, otherStatus}
 	}
 	a.requests[kind] += n
 }
 
-func (m *model) count(a *account, r *meter.Record) {
+func (m *model) count(a *tenantCounters, r *meter.Record) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	a.addRequests(requestKind{r.Endpoint, r.Outcome, r.Status}, 1)
@@ -152,10 +152,10 @@ func (v *verdicts) add(verdict meter.Verdict) {
 }
 
 // Tokens implements [meter.Flow].
-func (a *account) Tokens(n int, at time.Time) {
-	a.balance.Add(int64(n))
+func (a *tenantCounters) Tokens(n int, at time.Time) {
+	a.outputTokens.Add(int64(n))
 	a.model.recent.add(n, at)
 }
 
 // Gap implements [meter.Flow].
-func (a *account) Gap(gap time.Duration) { a.model.histograms().gaps.Observe(gap.Seconds()) }
+func (a *tenantCounters) Gap(gap time.Duration) { a.model.histograms().gaps.Observe(gap.Seconds()) }

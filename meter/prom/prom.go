@@ -49,15 +49,15 @@ type Collector struct {
 
 	mu        sync.Mutex // guards the rest; never held while metrics are sent
 	upstreams []*upstream
-	tenants   roster[tenant]
+	tenants   labelLimiter[tenantKey]
 }
 
-// A tenant is one combination of the values of Config.Labels.
-type tenant [maxLabels]string
+// A tenantKey is one combination of the values of Config.Labels.
+type tenantKey [maxLabels]string
 
 type upstream struct {
 	meter  *meter.Meter
-	names  roster[string]
+	names  labelLimiter[string]
 	models map[string]*model
 }
 
@@ -88,13 +88,13 @@ func New(cfg Config) (*Collector, error) {
 	if cfg.Now == nil {
 		cfg.Now = time.Now
 	}
-	return &Collector{cfg: cfg, descs: newDescs(cfg.Labels), tenants: newRoster[tenant](maxTenants)}, nil
+	return &Collector{cfg: cfg, descs: newDescs(cfg.Labels), tenants: newLabelLimiter[tenantKey](maxTenants)}, nil
 }
 
 // Watch exports a meter's findings. It must be called before the meter's first
 // request, and each meter must have its own upstream name.
 func (c *Collector) Watch(m *meter.Meter) {
-	u := &upstream{meter: m, names: newRoster[string](c.cfg.MaxModels), models: map[string]*model{}}
+	u := &upstream{meter: m, names: newLabelLimiter[string](c.cfg.MaxModels), models: map[string]*model{}}
 	c.mu.Lock()
 	c.upstreams = append(c.upstreams, u)
 	c.mu.Unlock()
@@ -102,18 +102,18 @@ func (c *Collector) Watch(m *meter.Meter) {
 
 	m.Observe(meter.Observer{
 		Record: func(r *meter.Record) {
-			model, account := c.find(u, r.Model, r.Labels, r.Time)
-			model.count(account, r)
+			model, counters := c.find(u, r.Model, r.Labels, r.Time)
+			model.count(counters, r)
 			model.histograms().observe(r)
 		},
 		Other: func(r *meter.Record) {
-			model, account := c.find(u, r.Model, r.Labels, r.Time)
-			model.count(account, r)
+			model, counters := c.find(u, r.Model, r.Labels, r.Time)
+			model.count(counters, r)
 		},
 		Flow: func(s meter.Source) meter.Flow {
-			model, account := c.find(u, s.Model, s.Labels, s.Start)
-			model.expect(account, s.Endpoint)
-			return account
+			model, counters := c.find(u, s.Model, s.Labels, s.Start)
+			model.initSeries(counters, s.Endpoint)
+			return counters
 		},
 		Error: c.CountError,
 	})
@@ -123,10 +123,10 @@ func (c *Collector) Watch(m *meter.Meter) {
 func (c *Collector) CountError(error) { c.errors.Add(1) }
 
 // find returns the series for a model and labels, made if they are new.
-func (c *Collector) find(u *upstream, name string, labels map[string]string, at time.Time) (*model, *account) {
-	var who tenant
+func (c *Collector) find(u *upstream, name string, labels map[string]string, at time.Time) (*model, *tenantCounters) {
+	var key tenantKey
 	for i, label := range c.cfg.Labels {
-		who[i] = labels[label]
+		key[i] = labels[label]
 	}
 
 	c.mu.Lock()
@@ -136,9 +136,9 @@ func (c *Collector) find(u *upstream, name string, labels map[string]string, at 
 			name = overflow
 		}
 	}
-	if who != (tenant{}) && !c.tenants.admit(who, at, c.forgetTenant) {
+	if key != (tenantKey{}) && !c.tenants.admit(key, at, c.forgetTenant) {
 		for i := range c.cfg.Labels {
-			who[i] = overflow
+			key[i] = overflow
 		}
 	}
 	m := u.models[name]
@@ -146,13 +146,13 @@ func (c *Collector) find(u *upstream, name string, labels map[string]string, at 
 		m = newModel(strings.ToValidUTF8(u.meter.Upstream(), "\uFFFD"), name)
 		u.models[name] = m
 	}
-	return m, m.account(who)
+	return m, m.countersOf(key)
 }
 
-func (c *Collector) forgetTenant(who tenant) {
+func (c *Collector) forgetTenant(key tenantKey) {
 	for _, u := range c.upstreams {
 		for _, m := range u.models {
-			m.forget(who)
+			m.forget(key)
 		}
 	}
 }

@@ -2,31 +2,31 @@ package prom
 
 import "time"
 
-// giveWayAfter is how long a name must be idle to lose its place to another.
-const giveWayAfter = 3 * time.Hour
+// evictAfter is how long a name must be idle to lose its place to another.
+const evictAfter = 3 * time.Hour
 
-// A roster gives a bounded number of label values series of their own.
-type roster[K comparable] struct {
-	places   int
+// A labelLimiter gives a bounded number of label values series of their own.
+type labelLimiter[K comparable] struct {
+	limit    int
 	lastSeen map[K]time.Time
 }
 
-func newRoster[K comparable](places int) roster[K] {
-	return roster[K]{places: places, lastSeen: map[K]time.Time{}}
+func newLabelLimiter[K comparable](limit int) labelLimiter[K] {
+	return labelLimiter[K]{limit: limit, lastSeen: map[K]time.Time{}}
 }
 
 // admit reports whether key has a place. When there is none, every key that has
 // been idle for long is evicted to make some.
-func (r *roster[K]) admit(key K, at time.Time, evict func(K)) bool {
+func (r *labelLimiter[K]) admit(key K, at time.Time, evict func(K)) bool {
 	seen, ok := r.lastSeen[key]
-	if !ok && len(r.lastSeen) >= r.places {
+	if !ok && len(r.lastSeen) >= r.limit {
 		for other, seen := range r.lastSeen {
-			if at.Sub(seen) >= giveWayAfter {
+			if at.Sub(seen) >= evictAfter {
 				delete(r.lastSeen, other)
 				evict(other)
 			}
 		}
-		if len(r.lastSeen) >= r.places {
+		if len(r.lastSeen) >= r.limit {
 			return false
 		}
 	}

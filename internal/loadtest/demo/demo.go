@@ -19,9 +19,9 @@ const (
 	TargetTPS = 20
 
 	slots      = 32
-	fewest     = 3
-	most       = 38
-	waveLength = 80 * time.Second
+	minUsers   = 3
+	maxUsers   = 38
+	loadPeriod = 80 * time.Second
 )
 
 // Engine returns the simulated engine's description.
@@ -45,17 +45,17 @@ func CapacityTPS() int {
 	return int(total)
 }
 
-// Crowd returns the users. They never finish.
-func Crowd() load.Crowd {
+// Workload returns the users. They never finish.
+func Workload() load.Workload {
 	began, models := time.Now(), Engine().Models
-	randoms := make([]*rand.Rand, most)
+	randoms := make([]*rand.Rand, maxUsers)
 	for user := range randoms {
 		randoms[user] = rand.New(rand.NewPCG(1, uint64(user)))
 	}
-	return load.Crowd{Users: most, Next: func(user int) (load.Request, time.Duration, bool) {
+	return load.Workload{Users: maxUsers, Next: func(user int) (load.Request, time.Duration, bool) {
 		random := randoms[user]
 		pause := time.Duration(random.Int64N(int64(400 * time.Millisecond)))
-		for float64(user) >= awake(time.Since(began)+pause) {
+		for float64(user) >= activeUsers(time.Since(began)+pause) {
 			pause += time.Second
 		}
 		r := request(random)
@@ -65,10 +65,10 @@ func Crowd() load.Crowd {
 	}}
 }
 
-// awake returns how many users are active. It starts part of the way up a wave.
-func awake(since time.Duration) float64 {
-	phase := 2 * math.Pi * (since.Seconds()/waveLength.Seconds() + 0.12)
-	return fewest + (most-fewest)*(1-math.Cos(phase))/2
+// activeUsers returns how many users are active. It starts part of the way up a wave.
+func activeUsers(since time.Duration) float64 {
+	phase := 2 * math.Pi * (since.Seconds()/loadPeriod.Seconds() + 0.12)
+	return minUsers + (maxUsers-minUsers)*(1-math.Cos(phase))/2
 }
 
 // request returns mostly plain streams, and some of each kind that a meter has
@@ -86,11 +86,11 @@ func request(random *rand.Rand) load.Request {
 	}
 	switch random.IntN(30) {
 	case 0:
-		r.Whole = true
+		r.Unstreamed = true
 	case 1:
 		r.NoUsage = true
 	case 2:
-		r.Patience = 1500 * time.Millisecond
+		r.Timeout = 1500 * time.Millisecond
 	case 3:
 		r.Header.Set("X-Stainless-Retry-Count", "1")
 	}

@@ -12,8 +12,8 @@ import (
 	"time"
 )
 
-// restAfterFailure keeps a user from hammering an engine that refuses it.
-const restAfterFailure = 250 * time.Millisecond
+// pauseAfterFailure keeps a user from hammering an engine that refuses it.
+const pauseAfterFailure = 250 * time.Millisecond
 
 // A Request is one chat completion.
 type Request struct {
@@ -21,13 +21,13 @@ type Request struct {
 	// Messages is a JSON array. See [Messages].
 	Messages  json.RawMessage
 	MaxTokens int
-	// Whole asks for no stream, and NoUsage for a stream without a count.
-	Whole, NoUsage bool
+	// Unstreamed asks for no stream, and NoUsage for a stream without a count.
+	Unstreamed, NoUsage bool
 	// IgnoreEOS makes vLLM, SGLang and llama.cpp go on until MaxTokens.
 	IgnoreEOS bool
 	Header    http.Header
-	// Patience, if set, is how long the user stays.
-	Patience time.Duration
+	// Timeout, if set, is how long the user stays.
+	Timeout time.Duration
 }
 
 // Messages returns a user's prompt, after a system prompt if there is one.
@@ -55,7 +55,7 @@ func (r *Request) body() ([]byte, error) {
 		Stream        bool            `json:"stream"`
 		StreamOptions streamOptions   `json:"stream_options,omitzero"`
 		IgnoreEOS     bool            `json:"ignore_eos,omitempty"`
-	}{r.Model, r.Messages, r.MaxTokens, !r.Whole, streamOptions{!r.Whole && !r.NoUsage}, r.IgnoreEOS})
+	}{r.Model, r.Messages, r.MaxTokens, !r.Unstreamed, streamOptions{!r.Unstreamed && !r.NoUsage}, r.IgnoreEOS})
 }
 
 // A Driver talks to one OpenAI-compatible server.
@@ -70,8 +70,8 @@ func NewDriver(baseURL, apiKey string, transport http.RoundTripper) *Driver {
 	if transport == nil {
 		transport = &http.Transport{DisableCompression: true, MaxIdleConnsPerHost: 4096}
 	}
-	stay := func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }
-	return &Driver{baseURL, apiKey, &http.Client{Transport: transport, CheckRedirect: stay}}
+	noRedirect := func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }
+	return &Driver{baseURL, apiKey, &http.Client{Transport: transport, CheckRedirect: noRedirect}}
 }
 
 // Close closes idle connections.
@@ -79,9 +79,9 @@ func (d *Driver) Close() { d.client.CloseIdleConnections() }
 
 // Send makes one request and reads its reply to the end.
 func (d *Driver) Send(ctx context.Context, r Request) error {
-	if r.Patience > 0 {
+	if r.Timeout > 0 {
 		var leave context.CancelFunc
-		ctx, leave = context.WithTimeout(ctx, r.Patience)
+		ctx, leave = context.WithTimeout(ctx, r.Timeout)
 		defer leave()
 	}
 	body, err := r.body()
@@ -135,8 +135,8 @@ func (d *Driver) do(ctx context.Context, method, path string, body []byte, heade
 	return read(reply.Body)
 }
 
-// A Crowd is a number of users, each of whom sends one request after another.
-type Crowd struct {
+// A Workload is a number of users, each of whom sends one request after another.
+type Workload struct {
 	Users int
 	// Next returns a user's next request and the pause before it, or false when
 	// the user is done. It is called concurrently for different users.
@@ -146,20 +146,20 @@ type Crowd struct {
 }
 
 // Run returns when every user is done or ctx has ended.
-func (d *Driver) Run(ctx context.Context, crowd Crowd) {
+func (d *Driver) Run(ctx context.Context, workload Workload) {
 	var users sync.WaitGroup
-	for user := range crowd.Users {
+	for user := range workload.Users {
 		users.Go(func() {
 			for {
-				r, pause, ok := crowd.Next(user)
+				r, pause, ok := workload.Next(user)
 				if !ok || !sleep(ctx, pause) {
 					return
 				}
 				if err := d.Send(ctx, r); err != nil && ctx.Err() == nil {
-					if crowd.OnError != nil {
-						crowd.OnError(err)
+					if workload.OnError != nil {
+						workload.OnError(err)
 					}
-					sleep(ctx, restAfterFailure)
+					sleep(ctx, pauseAfterFailure)
 				}
 			}
 		})

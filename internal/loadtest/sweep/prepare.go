@@ -18,8 +18,8 @@ const (
 	listTimeout = 10 * time.Second
 	// probeTimeout leaves time for a model to load.
 	probeTimeout = 3 * time.Minute
-	// few is the words in the first probe.
-	few = 8
+	// firstProbeWords is the words in the first probe.
+	firstProbeWords = 8
 )
 
 // prepare finds the model, shows that the engine serves it, and learns how many
@@ -39,10 +39,10 @@ func (r *run) prepare(ctx context.Context) (err error) {
 		chart.Printable(r.Model), r.URL, r.Warmup, r.Duration)
 
 	r.ignoreEOS = true
-	short, err := r.probe(ctx, few)
+	short, err := r.probe(ctx, firstProbeWords)
 	if refusal, ok := errors.AsType[*load.StatusError](err); ok && (refusal.Status == 400 || refusal.Status == 422) {
 		r.ignoreEOS = false // some servers refuse fields that they do not know
-		short, err = r.probe(ctx, few)
+		short, err = r.probe(ctx, firstProbeWords)
 	}
 	if err != nil || len(r.Prompts) > 0 {
 		r.sent.Store(0)
@@ -62,7 +62,7 @@ func (r *run) sizePrompts(ctx context.Context, short int) error {
 	if r.InputTokens <= 2048 {
 		rounds = 4
 	}
-	words := 8.0 * few
+	words := 8.0 * firstProbeWords
 	for round := range rounds + 1 {
 		r.words = max(int(math.Round(words)), 0)
 		tokens, err := r.probe(ctx, r.words)
@@ -70,9 +70,9 @@ func (r *run) sizePrompts(ctx context.Context, short int) error {
 			return err
 		}
 		perWord := 1.0
-		if tokens > short && r.words > few {
-			perWord = float64(tokens-short) / float64(r.words-few)
-		} else if tokens == short && r.words != few { // it does not count what it is sent
+		if tokens > short && r.words > firstProbeWords {
+			perWord = float64(tokens-short) / float64(r.words-firstProbeWords)
+		} else if tokens == short && r.words != firstProbeWords { // it does not count what it is sent
 			tokens = r.words
 		}
 		words += (float64(r.words) + float64(r.InputTokens-tokens)/perWord - words) / float64(max(round, 1))

@@ -72,7 +72,7 @@ type run struct {
 // returns that of the steps so far.
 func Run(ctx context.Context, cfg Config) (*report.Report, error) {
 	r := &run{Config: cfg, meter: meter.New(cfg.Meter)}
-	r.meter.Observe(meter.Observer{Record: r.keep})
+	r.meter.Observe(meter.Observer{Record: r.onRecord})
 	// No connection is reused, since llama.cpp closes each after its stream.
 	transport := &http.Transport{DisableKeepAlives: true, DisableCompression: true, TLSClientConfig: cfg.TLS, DialContext: dialer.DialContext}
 	r.driver = load.NewDriver(cfg.URL, cfg.APIKey, meteredTransport{r.meter, transport})
@@ -102,7 +102,7 @@ func Run(ctx context.Context, cfg Config) (*report.Report, error) {
 
 var errInterrupted = errors.New("interrupted before anything was measured")
 
-func (r *run) keep(record *meter.Record) {
+func (r *run) onRecord(record *meter.Record) {
 	if !r.stepping.Load() {
 		r.probed.Store(record)
 		return
@@ -156,7 +156,7 @@ func (r *run) step(ctx context.Context, users int) (analysis.Level, bool) {
 		allPast     atomic.Int64
 		failure     atomic.Pointer[error]
 	)
-	r.driver.Run(running, load.Crowd{
+	r.driver.Run(running, load.Workload{
 		Users:   users,
 		OnError: func(err error) { failure.CompareAndSwap(nil, &err) },
 		Next: func(user int) (load.Request, time.Duration, bool) {
@@ -184,7 +184,7 @@ func (r *run) step(ctx context.Context, users int) (analysis.Level, bool) {
 	}
 	r.steps = append(r.steps, step)
 	level := r.levelOf(step)
-	r.announce(level, failure.Load())
+	r.printLevel(level, failure.Load())
 	return level, true
 }
 
@@ -196,7 +196,7 @@ func (r *run) levelOf(step analysis.Step) analysis.Level {
 	return result.Groups[0].ByConcurrency[0]
 }
 
-func (r *run) announce(l analysis.Level, failure *error) {
+func (r *run) printLevel(l analysis.Level, failure *error) {
 	line := fmt.Sprintf("%4d at once: %6.0f tokens/s aggregate", l.Concurrency, l.AggregateTPS)
 	if l.OutputTPS != nil {
 		line += fmt.Sprintf(", P5 %.1f per request", l.OutputTPS.P5)

@@ -94,7 +94,7 @@ func (a *Asker) Edit(r *http.Request, upstream http.RoundTripper) (*http.Respons
 		a.stop()
 		return reply, nil, nil
 	}
-	return reply, newHider().filter, nil
+	return reply, newUsageFilter().filter, nil
 }
 
 func (a *Asker) stop() {

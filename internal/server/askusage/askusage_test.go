@@ -61,7 +61,7 @@ func TestOnlyTheUsageEventIsHidden(t *testing.T) {
 	for _, lineEnd := range []string{"\n", "\r\n", "\r"} {
 		stream, want := strings.ReplaceAll(kept+usage+end, "\n", lineEnd), strings.ReplaceAll(kept+end, "\n", lineEnd)
 		for _, size := range []int{1, 2, 3, 7, 100, 5000, len(stream)} {
-			h, got := newHider(), []byte(nil)
+			h, got := newUsageFilter(), []byte(nil)
 			for piece := range slices.Chunk([]byte(stream), size) {
 				got = append(got, h.filter(piece, false)...)
 			}
@@ -73,7 +73,7 @@ func TestOnlyTheUsageEventIsHidden(t *testing.T) {
 }
 
 func TestWholeEventsAndPingsAreNotHeld(t *testing.T) {
-	h := newHider()
+	h := newUsageFilter()
 	for _, piece := range []string{"data: {}\n\n", ": ping\n", "data: {}\r\n\r\n", "data: {}\n", "data: [DONE]\n"} {
 		if got := h.filter([]byte(piece), false); string(got) != piece {
 			t.Errorf("%q came out as %q", piece, got)

@@ -10,9 +10,9 @@ import (
 // passed on.
 const maxHeld = 16 << 10
 
-// A hider takes the usage event out of a stream of server-sent events. An event
+// A usageFilter takes the usage event out of a stream of server-sent events. An event
 // passes as soon as its JSON has ended; only the start of one is held.
-type hider struct {
+type usageFilter struct {
 	held, out []byte
 	lineStart int  // in held
 	passing   bool // the current event has been found too long to hold
@@ -22,25 +22,25 @@ type hider struct {
 	// after it must be too.
 	hidden, owed bool
 
-	scan  jsonscan.Scanner[shape]
-	shape shape
+	scan   jsonscan.Scanner[eventFields]
+	fields eventFields
 }
 
-type shape struct{ usage, choices, failed bool }
+type eventFields struct{ usage, choices, failed bool }
 
-var shapeSchema = jsonscan.Compile(jsonscan.Fields[shape]{
-	"usage":     {Value: func(s *shape, v jsonscan.Value) { s.usage = v.Kind == jsonscan.Object }},
-	"choices[]": {Value: func(s *shape, _ jsonscan.Value) { s.choices = true }},
-	"error":     {Value: func(s *shape, v jsonscan.Value) { s.failed = !v.IsWord("null") }},
+var eventSchema = jsonscan.Compile(jsonscan.Fields[eventFields]{
+	"usage":     {Value: func(s *eventFields, v jsonscan.Value) { s.usage = v.Kind == jsonscan.Object }},
+	"choices[]": {Value: func(s *eventFields, _ jsonscan.Value) { s.choices = true }},
+	"error":     {Value: func(s *eventFields, v jsonscan.Value) { s.failed = !v.IsWord("null") }},
 })
 
-func newHider() *hider {
-	h := new(hider)
-	h.scan.Init(shapeSchema, &h.shape)
+func newUsageFilter() *usageFilter {
+	h := new(usageFilter)
+	h.scan.Init(eventSchema, &h.fields)
 	return h
 }
 
-func (h *hider) filter(piece []byte, last bool) []byte {
+func (h *usageFilter) filter(piece []byte, last bool) []byte {
 	h.out = h.out[:0]
 	for len(piece) > 0 {
 		if h.afterCR && piece[0] == '\n' { // the rest of a line's end goes where the line went
@@ -68,7 +68,7 @@ func (h *hider) filter(piece []byte, last bool) []byte {
 	return h.out
 }
 
-func (h *hider) endLine(blank bool) {
+func (h *usageFilter) endLine(blank bool) {
 	line, owed := h.held[h.lineStart:], h.owed
 	h.lineStart, h.inLine, h.hidden, h.owed = len(h.held), false, false, false
 	if data, ok := bytes.CutPrefix(line, []byte("data:")); ok && !h.passing {
@@ -77,7 +77,7 @@ func (h *hider) endLine(blank bool) {
 	switch status := h.scan.Status(); {
 	case blank && owed:
 		h.hide()
-	case status == jsonscan.Complete && h.shape == shape{usage: true}:
+	case status == jsonscan.Complete && h.fields == eventFields{usage: true}:
 		h.hide()
 		h.owed = true
 	case blank:
@@ -90,17 +90,17 @@ func (h *hider) endLine(blank bool) {
 	}
 }
 
-func (h *hider) release() {
+func (h *usageFilter) release() {
 	h.out = append(h.out, h.held...)
 	h.forget()
 }
 
-func (h *hider) hide() {
+func (h *usageFilter) hide() {
 	h.hidden = true
 	h.forget()
 }
 
-func (h *hider) forget() {
-	h.held, h.lineStart, h.shape = h.held[:0], 0, shape{}
+func (h *usageFilter) forget() {
+	h.held, h.lineStart, h.fields = h.held[:0], 0, eventFields{}
 	h.scan.Reset()
 }

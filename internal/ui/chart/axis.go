@@ -30,7 +30,7 @@ type tick struct {
 	label string
 }
 
-func (a *axis) share(v float64) float64 {
+func (a *axis) fraction(v float64) float64 {
 	if a.scale == logarithmic {
 		return math.Log(max(v, 1)/a.low) / math.Log(a.high/a.low)
 	}

@@ -48,11 +48,11 @@ func sample(second, input int, speed float64) *analysis.Sample {
 	}))
 }
 
-func find(t *testing.T, figure HTML, pattern string) float64 {
+func find(t *testing.T, svg HTML, pattern string) float64 {
 	t.Helper()
-	match := regexp.MustCompile(pattern).FindStringSubmatch(string(figure))
+	match := regexp.MustCompile(pattern).FindStringSubmatch(string(svg))
 	if match == nil {
-		t.Fatalf("no %s in %s", pattern, figure)
+		t.Fatalf("no %s in %s", pattern, svg)
 	}
 	v, err := strconv.ParseFloat(match[1], 64)
 	if err != nil {
@@ -62,14 +62,14 @@ func find(t *testing.T, figure HTML, pattern string) float64 {
 }
 
 func TestADotLiesWhereTheAxesSay(t *testing.T) {
-	figure := SpeedByInput([]Set{{Samples: []*analysis.Sample{sample(0, 100, 40), sample(0, 3, 75), sample(0, 9000, 5)}, Target: 20}})
+	svg := SpeedByInput([]Set{{Samples: []*analysis.Sample{sample(0, 100, 40), sample(0, 3, 75), sample(0, 9000, 5)}, Target: 20}})
 	gridAt := func(label string) float64 {
-		return find(t, figure, `class="grid" d="M\d+ ([\d.]+)H\d+"/><text[^>]*>`+label+`<`)
+		return find(t, svg, `class="grid" d="M\d+ ([\d.]+)H\d+"/><text[^>]*>`+label+`<`)
 	}
 	for what, c := range map[string][2]float64{
-		"x":      {find(t, figure, `class="dots c0" d="M([\d.]+) `), find(t, figure, `class="axis" d="M([\d.]+) \d+v4"/><text[^>]*>100<`)},
-		"y":      {find(t, figure, `class="dots c0" d="M[\d.]+ ([\d.]+)`), gridAt("40")},
-		"target": {find(t, figure, `class="rule" d="M\d+ ([\d.]+)`), gridAt("20")},
+		"x":      {find(t, svg, `class="dots c0" d="M([\d.]+) `), find(t, svg, `class="axis" d="M([\d.]+) \d+v4"/><text[^>]*>100<`)},
+		"y":      {find(t, svg, `class="dots c0" d="M[\d.]+ ([\d.]+)`), gridAt("40")},
+		"target": {find(t, svg, `class="rule" d="M\d+ ([\d.]+)`), gridAt("20")},
 	} {
 		if c[0] != c[1] {
 			t.Errorf("%s is at %v, and its tick at %v", what, c[0], c[1])
@@ -82,9 +82,9 @@ func TestALargeScatterIsSampledAndSaysSo(t *testing.T) {
 	for i := range 10_000 {
 		set.Samples = append(set.Samples, sample(i, i, 30))
 	}
-	figure := string(SpeedByInput([]Set{set}))
-	if n := strings.Count(figure, "h0"); n != mostDots || !strings.Contains(figure, "1,500 of 10,000 requests") {
-		t.Errorf("%d dots in %.200s", n, figure)
+	svg := string(SpeedByInput([]Set{set}))
+	if n := strings.Count(svg, "h0"); n != maxDots || !strings.Contains(svg, "1,500 of 10,000 requests") {
+		t.Errorf("%d dots in %.200s", n, svg)
 	}
 }
 
@@ -98,7 +98,7 @@ func TestAnyDataGivesWellFormedChartsInsideTheirFrame(t *testing.T) {
 			speed := float64(random.IntN(4)) * math.Pow10(random.IntN(1+round%12)-3)
 			s := sample(random.IntN(1<<(round%28)), random.IntN(1<<(round%20)), speed)
 			set.Samples = append(set.Samples, s)
-			curve.Add(s, analysis.Share{Concurrency: float64(s.Concurrency), Seconds: 1})
+			curve.Add(s, analysis.EngineTime{Concurrency: float64(s.Concurrency), Seconds: 1})
 		}
 		sets, c := []Set{set}, Curve{set, curve.Levels(analysis.Targets{})}
 		period, limits := Period{analysis.Span(set.Samples), round%2 == 0}, analysis.LimitsOf(c.Levels)

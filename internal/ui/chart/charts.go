@@ -48,49 +48,49 @@ func (p Period) at(t time.Time) float64 {
 	return float64(t.UnixMicro()) / 1e6
 }
 
-func (p *plot) name(s Set) {
+func (p *plot) addLegend(s Set) {
 	if s.Name != "" {
-		p.legend = append(p.legend, key{s.Name, fmt.Sprintf("swatch c%d", s.Colour%Colours)})
+		p.legend = append(p.legend, legendEntry{s.Name, fmt.Sprintf("swatch c%d", s.Colour%Colours)})
 	}
 }
 
-// target adds a rule for the set's target, unless it is there already.
-func (p *plot) target(s Set, upright bool) {
-	if r := (rule{"target " + Plain(s.Target), s.Target, upright, true}); s.Target > 0 && !slices.Contains(p.rules, r) {
-		p.rules = append(p.rules, r)
+// addTarget adds a rule for the set's target, unless it is there already.
+func (p *plot) addTarget(s Set, vertical bool) {
+	if r := (referenceLine{"target " + Plain(s.Target), s.Target, vertical, true}); s.Target > 0 && !slices.Contains(p.references, r) {
+		p.references = append(p.references, r)
 	}
 }
 
-// percentiles adds a set's median and one of its tails.
-func (p *plot) percentiles(s Set, xs []float64, spreads []*analysis.Spread, tail func(*analysis.Spread) float64) {
+// addPercentiles adds a set's median and one of its tails.
+func (p *plot) addPercentiles(s Set, xs []float64, all []*analysis.Percentiles, tail func(*analysis.Percentiles) float64) {
 	median, edge := series{shape: line, colour: s.Colour}, series{shape: dashed, colour: s.Colour}
-	for i, spread := range spreads {
-		if spread != nil {
-			median.points = append(median.points, point{xs[i], spread.P50})
-			edge.points = append(edge.points, point{xs[i], tail(spread)})
+	for i, percentiles := range all {
+		if percentiles != nil {
+			median.points = append(median.points, point{xs[i], percentiles.P50})
+			edge.points = append(edge.points, point{xs[i], tail(percentiles)})
 		}
 	}
 	median.marked = len(median.points) <= 12
 	p.series = append(p.series, edge, median)
-	p.name(s)
+	p.addLegend(s)
 }
 
-func p5(s *analysis.Spread) float64  { return s.P5 }
-func p95(s *analysis.Spread) float64 { return s.P95 }
+func p5(s *analysis.Percentiles) float64  { return s.P5 }
+func p95(s *analysis.Percentiles) float64 { return s.P95 }
 
 func (p *plot) explainLines(tail string) {
-	p.legend = append(p.legend, key{"P50", "stroke"}, key{tail, "stroke dashed"})
+	p.legend = append(p.legend, legendEntry{"P50", "stroke"}, legendEntry{tail, "stroke dashed"})
 }
 
-func (p *plot) overTime(s Set, period Period, measure analysis.Measure, tail func(*analysis.Spread) float64) {
+func (p *plot) overTime(s Set, period Period, measure analysis.Measure, tail func(*analysis.Percentiles) float64) {
 	// A slice needs several requests for its tail to differ from its median.
-	cut := period.Cut(min(max(len(s.Samples)/20, 16), 48))
-	spreads := cut.Spreads(s.Samples, measure)
-	xs := make([]float64, len(spreads))
+	buckets := period.Split(min(max(len(s.Samples)/20, 16), 48))
+	all := buckets.Percentiles(s.Samples, measure)
+	xs := make([]float64, len(all))
 	for i := range xs {
-		xs[i] = period.at(cut.Middle(i))
+		xs[i] = period.at(buckets.Middle(i))
 	}
-	p.percentiles(s, xs, spreads, tail)
+	p.addPercentiles(s, xs, all, tail)
 }
 
 // SpeedOverTime draws P50 and P5 of the requests that ended in each slice of time.
@@ -98,10 +98,10 @@ func SpeedOverTime(sets []Set, period Period) HTML {
 	p := plot{title: "Speed over time", subtitle: "per request", x: period.axis(), y: axis{label: speedLabel}, empty: noSpeed}
 	for _, s := range sets {
 		p.overTime(s, period, analysis.Speed, p5)
-		p.target(s, false)
+		p.addTarget(s, false)
 	}
 	p.explainLines("P5")
-	return p.figure()
+	return p.render()
 }
 
 // TTFTOverTime draws P50 and P95 of the time to the first token.
@@ -114,14 +114,14 @@ func TTFTOverTime(sets []Set, period Period) HTML {
 		p.overTime(s, period, analysis.TTFT, p95)
 	}
 	p.explainLines("P95")
-	return p.figure()
+	return p.render()
 }
 
 // A Load is the output of one engine or one model.
 type Load struct {
 	Set
 	// Running is the output of requests that have not ended.
-	Running []analysis.Flow
+	Running []analysis.TokenSpan
 	// Capacity is zero if it is unknown.
 	Capacity float64
 }
@@ -129,27 +129,27 @@ type Load struct {
 // AggregateOverTime draws the tokens a second of all requests together.
 func AggregateOverTime(title, subtitle string, loads []Load, period Period) HTML {
 	p := plot{title: title, subtitle: subtitle, x: period.axis(), y: axis{label: aggregateLabel}, empty: "Nothing was generated."}
-	cut := period.Cut(60)
+	buckets := period.Split(60)
 	for _, l := range loads {
-		rates := cut.Aggregates(l.Samples, l.Running)
+		rates := buckets.Aggregates(l.Samples, l.Running)
 		if slices.Max(rates) == 0 {
 			continue
 		}
 		s := series{shape: area, colour: l.Colour}
 		for i, rate := range rates {
-			s.points = append(s.points, point{period.at(cut.Middle(i)), rate})
+			s.points = append(s.points, point{period.at(buckets.Middle(i)), rate})
 		}
 		p.series = append(p.series, s)
-		p.name(l.Set)
+		p.addLegend(l.Set)
 		if l.Capacity > 0 {
 			label := "capacity " + Plain(l.Capacity)
 			if len(loads) > 1 {
 				label = l.Name + ": " + label
 			}
-			p.rules = append(p.rules, rule{label: label, at: l.Capacity})
+			p.references = append(p.references, referenceLine{label: label, at: l.Capacity})
 		}
 	}
-	return p.figure()
+	return p.render()
 }
 
 // Distribution draws a histogram of speed.
@@ -158,9 +158,9 @@ func Distribution(sets []Set) HTML {
 		title: "Distribution of speed", subtitle: "per request",
 		x: axis{label: speedLabel}, y: axis{label: "requests", scale: whole}, empty: noSpeed,
 	}
-	reach := speedReach(sets)
-	binWidth := roundStep(max(reach, 1) / 70)
-	last := int(reach / binWidth)
+	highest := maxDrawnSpeed(sets)
+	binWidth := roundStep(max(highest, 1) / 70)
+	last := int(highest / binWidth)
 	for _, s := range sets {
 		counts, found := make([]float64, last+2), false
 		for _, sample := range s.Samples {
@@ -183,30 +183,30 @@ func Distribution(sets []Set) HTML {
 				outline.points = outline.points[:len(outline.points)-1]
 			}
 			p.series = append(p.series, outline)
-			p.name(s)
-			p.target(s, true)
+			p.addLegend(s)
+			p.addTarget(s, true)
 		}
 	}
-	return p.figure()
+	return p.render()
 }
 
-// speedReach is the highest speed to draw: the highest there is, unless a few
+// maxDrawnSpeed is the highest speed to draw: the highest there is, unless a few
 // outliers would flatten the rest.
-func speedReach(sets []Set) (reach float64) {
+func maxDrawnSpeed(sets []Set) (highest float64) {
 	for _, s := range sets {
-		if spread := analysis.SpreadOf(s.Samples, analysis.Speed); spread != nil {
+		if percentiles := analysis.PercentilesOf(s.Samples, analysis.Speed); percentiles != nil {
 			for _, sample := range s.Samples {
-				if v := float64(analysis.Speed(sample)); v > reach {
-					reach = max(reach, min(v, 2*spread.P99))
+				if v := float64(analysis.Speed(sample)); v > highest {
+					highest = max(highest, min(v, 2*percentiles.P99))
 				}
 			}
 		}
 	}
-	return reach
+	return highest
 }
 
-// mostDots bounds the size of a scatter.
-const mostDots = 1500
+// maxDots bounds the size of a scatter.
+const maxDots = 1500
 
 // SpeedByInput draws a dot for each request, or for a sample of them.
 func SpeedByInput(sets []Set) HTML {
@@ -218,7 +218,7 @@ func SpeedByInput(sets []Set) HTML {
 	all, drawn := 0, 0
 	for _, s := range sets {
 		// Not every nth, which would fall into step with traffic that repeats.
-		random, seen, room := rand.New(rand.NewPCG(1, 1)), 0, mostDots/len(sets)
+		random, seen, room := rand.New(rand.NewPCG(1, 1)), 0, maxDots/len(sets)
 		cloud := series{shape: dots, colour: s.Colour}
 		for _, sample := range s.Samples {
 			pt := point{float64(sample.Input), float64(analysis.Speed(sample))}
@@ -233,11 +233,11 @@ func SpeedByInput(sets []Set) HTML {
 		}
 		all, drawn = all+seen, drawn+len(cloud.points)
 		p.series = append(p.series, cloud)
-		p.name(s)
-		p.target(s, false)
+		p.addLegend(s)
+		p.addTarget(s, false)
 	}
 	if drawn < all {
 		p.subtitle = fmt.Sprintf("%s of %s requests, at random", Count(drawn), Count(all))
 	}
-	return p.figure()
+	return p.render()
 }

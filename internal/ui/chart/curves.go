@@ -14,8 +14,8 @@ type Curve struct {
 
 const concurrencyLabel = "requests in flight on the engine"
 
-// solid leaves out levels of a stray request or two, unless nothing would be left to join up.
-func (c Curve) solid() []analysis.Level {
+// drawnLevels leaves out levels of a stray request or two, unless nothing would be left to join up.
+func (c Curve) drawnLevels() []analysis.Level {
 	levels := slices.DeleteFunc(slices.Clone(c.Levels), func(l analysis.Level) bool { return l.Sparse && l.Requests < 3 })
 	if len(levels) < 2 {
 		return c.Levels
@@ -25,12 +25,12 @@ func (c Curve) solid() []analysis.Level {
 
 func (p *plot) speedsAlong(c Curve, x func(analysis.Level) float64) {
 	var xs []float64
-	var spreads []*analysis.Spread
-	for _, l := range c.solid() {
-		xs, spreads = append(xs, x(l)), append(spreads, l.OutputTPS)
+	var all []*analysis.Percentiles
+	for _, l := range c.drawnLevels() {
+		xs, all = append(xs, x(l)), append(all, l.OutputTPS)
 	}
-	p.percentiles(c.Set, xs, spreads, p5)
-	p.target(c.Set, false)
+	p.addPercentiles(c.Set, xs, all, p5)
+	p.addTarget(c.Set, false)
 }
 
 // SpeedByConcurrency draws P50 and P5 at each level.
@@ -43,7 +43,7 @@ func SpeedByConcurrency(curves []Curve) HTML {
 		p.speedsAlong(c, func(l analysis.Level) float64 { return float64(l.Concurrency) })
 	}
 	p.explainLines("P5")
-	return p.figure()
+	return p.render()
 }
 
 // TTFTByConcurrency draws P50 and P95 of the time to the first token at each
@@ -54,13 +54,13 @@ func TTFTByConcurrency(c Curve) HTML {
 		x: axis{label: concurrencyLabel, scale: whole}, y: axis{label: "seconds"}, empty: noTTFT,
 	}
 	var xs []float64
-	var spreads []*analysis.Spread
-	for _, l := range c.solid() {
-		xs, spreads = append(xs, float64(l.Concurrency)), append(spreads, l.TTFT)
+	var all []*analysis.Percentiles
+	for _, l := range c.drawnLevels() {
+		xs, all = append(xs, float64(l.Concurrency)), append(all, l.TTFT)
 	}
-	p.percentiles(c.Set, xs, spreads, p95)
+	p.addPercentiles(c.Set, xs, all, p95)
 	p.explainLines("P95")
-	return p.figure()
+	return p.render()
 }
 
 // AggregateByConcurrency draws throughput at each level, and where it saturates.
@@ -70,14 +70,14 @@ func AggregateByConcurrency(c Curve, limits analysis.Limits) HTML {
 		x: axis{label: concurrencyLabel, scale: whole}, y: axis{label: aggregateLabel}, empty: "No timed request gave output.",
 	}
 	s := series{shape: line, colour: c.Colour, marked: true}
-	for _, l := range c.solid() {
+	for _, l := range c.drawnLevels() {
 		s.points = append(s.points, point{float64(l.Concurrency), l.AggregateTPS})
 	}
 	p.series = []series{s}
 	if at := limits.Saturation; at != nil {
-		p.rules = []rule{{label: "saturates at " + Count(at.Concurrency), at: float64(at.Concurrency), upright: true}}
+		p.references = []referenceLine{{label: "saturates at " + Count(at.Concurrency), at: float64(at.Concurrency), vertical: true}}
 	}
-	return p.figure()
+	return p.render()
 }
 
 // ThroughputLatency draws what each level's throughput cost its readers.
@@ -88,8 +88,8 @@ func ThroughputLatency(c Curve, limits analysis.Limits) HTML {
 	}
 	p.speedsAlong(c, func(l analysis.Level) float64 { return l.AggregateTPS })
 	if capacity := limits.CapacityTPS; capacity != nil && !limits.CapacityIsLowerBound {
-		p.rules = append(p.rules, rule{label: "capacity " + Plain(*capacity), at: *capacity, upright: true})
+		p.references = append(p.references, referenceLine{label: "capacity " + Plain(*capacity), at: *capacity, vertical: true})
 	}
 	p.explainLines("P5")
-	return p.figure()
+	return p.render()
 }

@@ -47,15 +47,15 @@ type series struct {
 	marked bool // a line shows its points
 }
 
-// A rule is a line across the plot at a value of y or, upright, of x.
-type rule struct {
-	label   string
-	at      float64
-	upright bool
-	floor   bool // the data should lie above it, so its label goes below
+// A referenceLine is a line across the plot at a value of y or, upright, of x.
+type referenceLine struct {
+	label    string
+	at       float64
+	vertical bool
+	floor    bool // the data should lie above it, so its label goes below
 }
 
-type key struct {
+type legendEntry struct {
 	label, class string
 }
 
@@ -63,13 +63,13 @@ type plot struct {
 	title, subtitle string
 	x, y            axis
 	series          []series
-	rules           []rule
-	legend          []key
+	references      []referenceLine
+	legend          []legendEntry
 	// empty is shown if there are no points.
 	empty string
 }
 
-func (p *plot) figure() HTML {
+func (p *plot) render() HTML {
 	var b strings.Builder
 	fmt.Fprintf(&b, `<figure class="card chart"><figcaption><b>%s</b><span>%s</span></figcaption>`, text(p.title), text(p.subtitle))
 	if p.fit() {
@@ -79,8 +79,8 @@ func (p *plot) figure() HTML {
 		for _, s := range p.series {
 			p.drawSeries(&b, s)
 		}
-		for _, r := range p.rules {
-			p.drawRule(&b, r)
+		for _, r := range p.references {
+			p.drawReference(&b, r)
 		}
 		b.WriteString(`</svg><ul class="legend">`)
 		for _, k := range p.legend {
@@ -105,8 +105,8 @@ func (p *plot) fit() bool {
 	if least > most {
 		return false
 	}
-	for _, r := range p.rules {
-		if r.upright {
+	for _, r := range p.references {
+		if r.vertical {
 			most = max(most, r.at)
 		} else {
 			highest = max(highest, r.at*1.05)
@@ -117,17 +117,17 @@ func (p *plot) fit() bool {
 	return true
 }
 
-func (p *plot) across(x float64) float64 { return left + min(max(p.x.share(x), 0), 1)*(right-left) }
-func (p *plot) down(y float64) float64   { return bottom - p.y.share(y)*(bottom-top) }
+func (p *plot) pixelX(x float64) float64 { return left + min(max(p.x.fraction(x), 0), 1)*(right-left) }
+func (p *plot) pixelY(y float64) float64 { return bottom - p.y.fraction(y)*(bottom-top) }
 
 func (p *plot) drawAxes(b *strings.Builder) {
 	for _, t := range p.y.ticks {
 		fmt.Fprintf(b, `<path class="grid" d="M%d %.1fH%d"/><text class="end" x="%d" y="%.1f">%s</text>`,
-			left, p.down(t.at), right, left-7, p.down(t.at)+4, t.label)
+			left, p.pixelY(t.at), right, left-7, p.pixelY(t.at)+4, t.label)
 	}
 	for _, t := range p.x.ticks {
 		fmt.Fprintf(b, `<path class="axis" d="M%.1f %dv4"/><text x="%.1f" y="%d">%s</text>`,
-			p.across(t.at), bottom, min(p.across(t.at), width-3.3*float64(len(t.label))), bottom+18, t.label)
+			p.pixelX(t.at), bottom, min(p.pixelX(t.at), width-3.3*float64(len(t.label))), bottom+18, t.label)
 	}
 	fmt.Fprintf(b, `<path class="axis" d="M%d %dH%d"/><text x="%d" y="%d">%s</text>`,
 		left, bottom, right, (left+right)/2, height-5, text(p.x.label))
@@ -142,7 +142,7 @@ func (p *plot) drawSeries(b *strings.Builder, s series) {
 	trace := func(format string) string {
 		var d strings.Builder
 		for _, pt := range s.points {
-			fmt.Fprintf(&d, format, p.across(pt.x), p.down(pt.y))
+			fmt.Fprintf(&d, format, p.pixelX(pt.x), p.pixelY(pt.y))
 		}
 		return d.String()
 	}
@@ -150,7 +150,7 @@ func (p *plot) drawSeries(b *strings.Builder, s series) {
 		fmt.Fprintf(b, `<path class="%s c%d" d="%s"/>`, class, s.colour%Colours, d)
 	}
 	const dot, corner = "M%.1f %.1fh0", "L%.1f %.1f"
-	first, last := p.across(s.points[0].x), p.across(s.points[len(s.points)-1].x)
+	first, last := p.pixelX(s.points[0].x), p.pixelX(s.points[len(s.points)-1].x)
 	switch s.shape {
 	case dots:
 		path(dots, trace(dot))
@@ -167,9 +167,9 @@ func (p *plot) drawSeries(b *strings.Builder, s series) {
 	}
 }
 
-func (p *plot) drawRule(b *strings.Builder, r rule) {
-	if !r.upright {
-		y, label := p.down(r.at), p.down(r.at)-5
+func (p *plot) drawReference(b *strings.Builder, r referenceLine) {
+	if !r.vertical {
+		y, label := p.pixelY(r.at), p.pixelY(r.at)-5
 		if r.floor && y+16 < bottom {
 			label = y + 13
 		}
@@ -177,7 +177,7 @@ func (p *plot) drawRule(b *strings.Builder, r rule) {
 			left, y, right, left+4, label, text(r.label))
 		return
 	}
-	x, side, gap := p.across(r.at), "start", 5.0
+	x, side, gap := p.pixelX(r.at), "start", 5.0
 	if x > (left+right)/2 {
 		side, gap = "end", -5
 	}

@@ -5,9 +5,9 @@ import (
 	"time"
 )
 
-// A choice is what the reader has asked to see. It lives in the URL, so a view
+// A selection is what the reader has asked to see. It lives in the URL, so a view
 // can be bookmarked and the server keeps nothing for a reader.
-type choice struct {
+type selection struct {
 	period          period
 	upstream, model string // model is empty for all
 	slowest         bool
@@ -24,8 +24,8 @@ var periods = []period{
 
 const defaultPeriod = 1
 
-func parseChoice(q url.Values) choice {
-	c := choice{periods[defaultPeriod], q.Get("upstream"), q.Get("model"), q.Get("sort") == "slowest"}
+func parseSelection(q url.Values) selection {
+	c := selection{periods[defaultPeriod], q.Get("upstream"), q.Get("model"), q.Get("sort") == "slowest"}
 	for _, p := range periods {
 		if p.name == q.Get("last") {
 			c.period = p
@@ -34,8 +34,8 @@ func parseChoice(q url.Values) choice {
 	return c
 }
 
-func (c choice) shows(m *model) bool {
-	return c.model == "" || c.model == m.name && (c.upstream == "" || c.upstream == m.engine.name)
+func (c selection) shows(m *modelTraffic) bool {
+	return c.model == "" || c.model == m.name && (c.upstream == "" || c.upstream == m.upstream.name)
 }
 
 type link struct {
@@ -44,7 +44,7 @@ type link struct {
 }
 
 // link leads to the choice with one change.
-func (c choice) link(label string, change func(*choice)) link {
+func (c selection) link(label string, change func(*selection)) link {
 	to, q := c, url.Values{}
 	change(&to)
 	if to.period != periods[defaultPeriod] {

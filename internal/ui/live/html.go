@@ -91,12 +91,12 @@ func (t tile) html() chart.HTML {
 }
 
 // html takes the headings of the columns after the model's.
-func (l listing) html(title, empty, speed, state string, figures ...string) chart.HTML {
+func (l requestTable) html(title, empty, speed, state string, columns ...string) chart.HTML {
 	var table chart.HTML
 	if l.Rows != nil {
 		table = chart.Markup(`<div class="scroll"><table>
 <thead><tr><th>Model</th><th>%s</th><th class="words">%s</th>%s</tr></thead>
-<tbody>%s</tbody></table></div>`, speed, state, chart.List(`<th>%s</th>`, figures), chart.Each(l.Rows, row.html))
+<tbody>%s</tbody></table></div>`, speed, state, chart.List(`<th>%s</th>`, columns), chart.Each(l.Rows, row.html))
 	}
 	return chart.Markup(`<h3>%s <span>%s</span></h3>%s`, title, l.Caption, cmp.Or(table, chart.Markup(`<p class="nothing">%s</p>`, empty)))
 }

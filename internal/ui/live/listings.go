@@ -12,8 +12,8 @@ import (
 	"github.com/tpsproxy/tpsproxy/meter"
 )
 
-// A listing is the first rows of a table of requests.
-type listing struct {
+// A requestTable is the first rows of a table of requests.
+type requestTable struct {
 	Rows    []row
 	Caption string
 }
@@ -30,7 +30,7 @@ type row struct {
 // A cell has a Hint for a reader who points at it.
 type cell struct{ Text, Tone, Hint string }
 
-const mostRows = 12
+const maxRows = 12
 
 var stateTones = map[meter.State]string{meter.StateSlow: "warn", meter.StateStalled: "bad"}
 
@@ -46,31 +46,31 @@ var noRateHints = map[meter.NoRate]string{
 
 // An item is a request with what it is sorted by.
 type item[T any] struct {
-	model   *model
+	model   *modelTraffic
 	request T
 	speed   float64 // NaN if it has none
-	// place orders requests by time: the one that has run longest, or that ended
+	// order orders requests by time: the one that has run longest, or that ended
 	// last, comes first. Its size is the seconds since that start or end.
-	place float64
+	order float64
 }
 
 // list sorts requests and describes the first few. Those with no speed are last
 // among the slowest.
-func list[T any](t *traffic, items []item[T], slowest bool, describe func(item[T]) row) listing {
+func list[T any](t *traffic, items []item[T], slowest bool, describe func(item[T]) row) requestTable {
 	rank := func(i item[T]) float64 {
 		if !slowest || math.IsNaN(i.speed) {
 			return math.Inf(1)
 		}
 		return i.speed
 	}
-	slices.SortStableFunc(items, func(a, b item[T]) int { return cmp.Or(cmp.Compare(rank(a), rank(b)), cmp.Compare(a.place, b.place)) })
-	var l listing
-	if len(items) > mostRows {
-		l.Caption = fmt.Sprintf("%d of %s", mostRows, chart.Count(len(items)))
+	slices.SortStableFunc(items, func(a, b item[T]) int { return cmp.Or(cmp.Compare(rank(a), rank(b)), cmp.Compare(a.order, b.order)) })
+	var l requestTable
+	if len(items) > maxRows {
+		l.Caption = fmt.Sprintf("%d of %s", maxRows, chart.Count(len(items)))
 	}
-	for _, i := range items[:min(len(items), mostRows)] {
+	for _, i := range items[:min(len(items), maxRows)] {
 		r := describe(i)
-		r.Model, r.Colour, r.Age = t.label(i.model), i.model.colour, age(math.Abs(i.place))
+		r.Model, r.Colour, r.Age = t.label(i.model), i.model.colour, age(math.Abs(i.order))
 		l.Rows = append(l.Rows, r)
 	}
 	return l
@@ -83,7 +83,7 @@ func age(seconds float64) string {
 	return chart.Seconds(math.Round(seconds))
 }
 
-func (t *traffic) inFlight(models []*model, slowest bool) listing {
+func (t *traffic) inFlight(models []*modelTraffic, slowest bool) requestTable {
 	var items []item[meter.Snapshot]
 	for _, m := range models {
 		for _, s := range m.inFlight {
@@ -116,7 +116,7 @@ func describeRunning(i item[meter.Snapshot]) row {
 	return r
 }
 
-func (t *traffic) recent(models []*model, slowest bool) listing {
+func (t *traffic) recent(models []*modelTraffic, slowest bool) requestTable {
 	var items []item[*analysis.Sample]
 	for _, m := range models {
 		for _, s := range m.finished {

@@ -74,7 +74,7 @@ func (p *page) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 
 func (p *page) render(w http.ResponseWriter, r *http.Request, within chart.HTML) {
 	w.Header().Set("Content-Type", "text/html; charset=utf-8")
-	_, _ = io.WriteString(w, string(chart.Markup(within, p.view(parseChoice(r.URL.Query())).html())))
+	_, _ = io.WriteString(w, string(chart.Markup(within, p.view(parseSelection(r.URL.Query())).html())))
 }
 
 func serveFile(w http.ResponseWriter, contentType, lead, name string) {

@@ -20,27 +20,27 @@ type traffic struct {
 	// overflowed is set if it has been shortened so.
 	overflowed bool
 	// seen is set if there has ever been a request.
-	seen    bool
-	engines []*engine
+	seen      bool
+	upstreams []*upstreamTraffic
 	// models is in order of name, so that nothing moves between updates.
-	models []*model
+	models []*modelTraffic
 }
 
-type engine struct {
+type upstreamTraffic struct {
 	*upstream
 	name     string
 	finished []*analysis.Sample
-	running  []analysis.Flow
+	running  []analysis.TokenSpan
 }
 
-type model struct {
-	engine   *engine
+type modelTraffic struct {
+	upstream *upstreamTraffic
 	name     string
 	colour   int
 	targets  meter.Targets
 	finished []*analysis.Sample
 	inFlight []meter.Snapshot
-	running  []analysis.Flow
+	running  []analysis.TokenSpan
 	curve    analysis.Curve
 }
 
@@ -58,8 +58,8 @@ func (p *page) traffic(length time.Duration) *traffic {
 	for i, u := range p.upstreams {
 		t.add(u, entries[i], u.Meter.InFlight(now))
 	}
-	slices.SortFunc(t.models, func(a, b *model) int {
-		return cmp.Or(cmp.Compare(a.engine.name, b.engine.name), cmp.Compare(a.name, b.name))
+	slices.SortFunc(t.models, func(a, b *modelTraffic) int {
+		return cmp.Or(cmp.Compare(a.upstream.name, b.upstream.name), cmp.Compare(a.name, b.name))
 	})
 	for i, m := range t.models {
 		m.colour = i % chart.Colours
@@ -69,11 +69,11 @@ func (p *page) traffic(length time.Duration) *traffic {
 
 func (t *traffic) add(u *upstream, entries []entry, inFlight []meter.Snapshot) {
 	t.seen = t.seen || len(entries)+len(inFlight) > 0
-	e, models := &engine{upstream: u, name: u.Meter.Upstream()}, map[string]*model{}
-	t.engines = append(t.engines, e)
-	named := func(name string) *model {
+	e, models := &upstreamTraffic{upstream: u, name: u.Meter.Upstream()}, map[string]*modelTraffic{}
+	t.upstreams = append(t.upstreams, e)
+	named := func(name string) *modelTraffic {
 		if models[name] == nil {
-			models[name] = &model{engine: e, name: name, targets: u.Meter.Targets(name)}
+			models[name] = &modelTraffic{upstream: e, name: name, targets: u.Meter.Targets(name)}
 			t.models = append(t.models, models[name])
 		}
 		return models[name]
@@ -83,56 +83,56 @@ func (t *traffic) add(u *upstream, entries []entry, inFlight []meter.Snapshot) {
 			m := named(entries[i].model)
 			m.finished, e.finished = append(m.finished, s), append(e.finished, s)
 			if s.Concurrency > 0 {
-				m.curve.Add(s, analysis.Share{Concurrency: float64(s.Concurrency)})
+				m.curve.Add(s, analysis.EngineTime{Concurrency: float64(s.Concurrency)})
 			}
 		}
 	}
 	for _, s := range inFlight {
-		m, flows := named(s.Model), flowsOf(s, t.window.To)
-		m.inFlight, m.running, e.running = append(m.inFlight, s), append(m.running, flows...), append(e.running, flows...)
+		m, spans := named(s.Model), tokenSpansOf(s, t.window.To)
+		m.inFlight, m.running, e.running = append(m.inFlight, s), append(m.running, spans...), append(e.running, spans...)
 	}
 }
 
-// flowsOf places a running request's tokens in time: the latest by its current
+// tokenSpansOf places a running request's tokens in time: the latest by its current
 // speed, so that a stall shows, and the others evenly before them.
-func flowsOf(s meter.Snapshot, now time.Time) []analysis.Flow {
+func tokenSpansOf(s meter.Snapshot, now time.Time) []analysis.TokenSpan {
 	tokens, lately := float64(s.OutputTokens), now.Add(-nowWindow)
 	switch {
 	case s.FirstOutput.IsZero():
 		return nil
 	case s.RecentTPS == nil || !s.FirstOutput.Before(lately):
-		return []analysis.Flow{analysis.NewFlow(s.FirstOutput, now, tokens)}
+		return []analysis.TokenSpan{analysis.NewTokenSpan(s.FirstOutput, now, tokens)}
 	}
 	recent := *s.RecentTPS * nowWindow.Seconds()
-	return []analysis.Flow{analysis.NewFlow(s.FirstOutput, lately, max(tokens-recent, 0)), analysis.NewFlow(lately, now, recent)}
+	return []analysis.TokenSpan{analysis.NewTokenSpan(s.FirstOutput, lately, max(tokens-recent, 0)), analysis.NewTokenSpan(lately, now, recent)}
 }
 
 // aggregateNow returns a model's tokens a second, or nil if that is unknown, and
 // whether any of those tokens are an estimate.
-func (t *traffic) aggregateNow(m *model) (rate *float64, estimated bool) {
+func (t *traffic) aggregateNow(m *modelTraffic) (rate *float64, estimated bool) {
 	w := analysis.Window{From: t.window.To.Add(-nowWindow), To: t.window.To}
 	if t.window.From.After(w.From) {
 		w.From = t.window.From
 	}
 	tokens := 0.0
 	for _, s := range m.finished {
-		flow := s.Flow()
+		span := s.TokenSpan()
 		// Spread out, most of a whole reply would be in the past by the time it is known.
 		if !s.Is(analysis.Streamed) && analysis.Known(s.Output) {
-			flow = analysis.NewFlow(s.End(), s.End(), float64(s.Output))
+			span = analysis.NewTokenSpan(s.End(), s.End(), float64(s.Output))
 		}
-		n := w.Tokens(flow)
+		n := w.Tokens(span)
 		tokens, estimated = tokens+n, estimated || n > 0 && s.Is(analysis.Estimated)
 	}
-	for _, flow := range m.running {
-		tokens += w.Tokens(flow)
+	for _, span := range m.running {
+		tokens += w.Tokens(span)
 	}
 	estimated = estimated || slices.ContainsFunc(m.inFlight, func(s meter.Snapshot) bool { return s.Estimated })
 	return analysis.Ratio(tokens, w.Seconds()), estimated
 }
 
-// drawn is the window without the quiet time before its first request.
-func (t *traffic) drawn() analysis.Window {
+// chartWindow is the window without the quiet time before its first request.
+func (t *traffic) chartWindow() analysis.Window {
 	from := t.window.To.Add(-20 * time.Second)
 	for _, m := range t.models {
 		if start := analysis.Span(m.finished).From; len(m.finished) > 0 && start.Before(from) {

@@ -22,7 +22,7 @@ type view struct {
 	Cards   []card
 	Charts  []chart.HTML
 
-	InFlight, Recent listing
+	InFlight, Recent requestTable
 }
 
 // A card is one model at a glance.
@@ -38,11 +38,11 @@ type card struct {
 type tile struct{ Label, Value, Unit, Detail, Tone string }
 
 const (
-	none      = "–"
-	mostCards = 24
+	none     = "–"
+	maxCards = 24
 )
 
-func (p *page) view(c choice) view {
+func (p *page) view(c selection) view {
 	t := p.traffic(c.period.length)
 	var v view
 	if !t.seen {
@@ -52,19 +52,19 @@ func (p *page) view(c choice) view {
 		return v
 	}
 	for _, to := range periods {
-		v.Periods = append(v.Periods, c.link(to.label, func(c *choice) { c.period = to }))
+		v.Periods = append(v.Periods, c.link(to.label, func(c *selection) { c.period = to }))
 	}
-	v.Orders = []link{c.link("By time", func(c *choice) { c.slowest = false }), c.link("Slowest", func(c *choice) { c.slowest = true })}
+	v.Orders = []link{c.link("By time", func(c *selection) { c.slowest = false }), c.link("Slowest", func(c *selection) { c.slowest = true })}
 	if c.model != "" {
-		v.All = new(c.link("Show all models", func(c *choice) { c.model = "" }))
+		v.All = new(c.link("Show all models", func(c *selection) { c.model = "" }))
 	}
 
-	shown := slices.DeleteFunc(slices.Clone(t.models), func(m *model) bool { return !c.shows(m) })
+	shown := slices.DeleteFunc(slices.Clone(t.models), func(m *modelTraffic) bool { return !c.shows(m) })
 	v.Summary = t.summary(c, shown)
 	if len(shown) == 0 {
 		return v
 	}
-	for _, m := range busiest(shown, mostCards) {
+	for _, m := range busiest(shown, maxCards) {
 		v.Cards = append(v.Cards, t.card(m, c))
 	}
 	v.Charts = t.charts(busiest(shown, chart.Colours))
@@ -73,17 +73,17 @@ func (p *page) view(c choice) view {
 }
 
 // busiest returns at most n of the models, in their order.
-func busiest(models []*model, n int) []*model {
+func busiest(models []*modelTraffic, n int) []*modelTraffic {
 	if len(models) <= n {
 		return models
 	}
-	top := slices.SortedStableFunc(slices.Values(models), func(a, b *model) int {
+	top := slices.SortedStableFunc(slices.Values(models), func(a, b *modelTraffic) int {
 		return cmp.Compare(len(b.finished)+len(b.inFlight), len(a.finished)+len(a.inFlight))
 	})[:n]
-	return slices.DeleteFunc(slices.Clone(models), func(m *model) bool { return !slices.Contains(top, m) })
+	return slices.DeleteFunc(slices.Clone(models), func(m *modelTraffic) bool { return !slices.Contains(top, m) })
 }
 
-func (t *traffic) summary(c choice, shown []*model) string {
+func (t *traffic) summary(c selection, shown []*modelTraffic) string {
 	finished := 0
 	for _, m := range shown {
 		finished += len(m.finished)
@@ -95,12 +95,12 @@ func (t *traffic) summary(c choice, shown []*model) string {
 	s := fmt.Sprintf("%s finished in the last %s", chart.Counted(finished, "request"), over)
 	if len(shown) > chart.Colours {
 		s += fmt.Sprintf(". Of %d models, the busiest %d have a card and %d are in the charts",
-			len(shown), min(len(shown), mostCards), chart.Colours)
+			len(shown), min(len(shown), maxCards), chart.Colours)
 	}
 	return s
 }
 
-func (t *traffic) card(m *model, c choice) card {
+func (t *traffic) card(m *modelTraffic, c selection) card {
 	const perRequest = "tokens/s per request"
 	speedTarget, ttftTarget := m.targets.OutputTPS, m.targets.TTFT.Seconds()
 	aggregate := tile{Label: "Throughput now", Value: none, Unit: "tokens/s, aggregate", Detail: "last 5 s"}
@@ -111,7 +111,7 @@ func (t *traffic) card(m *model, c choice) card {
 	if rate, estimated := t.aggregateNow(m); rate != nil {
 		aggregate.Value = estimate(estimated) + chart.Number(*rate)
 	}
-	if s := analysis.SpreadOf(m.finished, analysis.Speed); s != nil {
+	if s := analysis.PercentilesOf(m.finished, analysis.Speed); s != nil {
 		median.Value, tail.Value = chart.Number(s.P50), chart.Number(s.P5)
 		median.Detail, tail.Tone = chart.Plain(s.P50/speedTarget)+"× the target", "good"
 		if s.P5 < speedTarget {
@@ -121,20 +121,20 @@ func (t *traffic) card(m *model, c choice) card {
 			median.Tone = "bad"
 		}
 	}
-	if s := analysis.SpreadOf(m.finished, analysis.TTFT); s != nil {
+	if s := analysis.PercentilesOf(m.finished, analysis.TTFT); s != nil {
 		wait.Value, wait.Detail = chart.Seconds(s.P50), "P95 "+chart.Seconds(s.P95)
 		if s.P95 > ttftTarget {
 			wait.Detail, wait.Tone = wait.Detail+", over "+chart.Seconds(ttftTarget), "warn"
 		}
 	}
 	return card{
-		Name:     c.link(m.name, func(c *choice) { c.upstream, c.model = m.engine.name, m.name }),
-		Upstream: m.engine.name, Colour: m.colour, Requests: m.requests(),
+		Name:     c.link(m.name, func(c *selection) { c.upstream, c.model = m.upstream.name, m.name }),
+		Upstream: m.upstream.name, Colour: m.colour, Requests: m.requests(),
 		Tiles: []tile{aggregate, median, tail, wait, m.inFlightTile()},
 	}
 }
 
-func (m *model) requests() string {
+func (m *modelTraffic) requests() string {
 	s := chart.Counted(len(m.finished), "request")
 	if n := analysis.Count(m.finished, (*analysis.Sample).Failed); n > 0 {
 		s += ", " + chart.Count(n) + " failed"
@@ -146,7 +146,7 @@ func (m *model) requests() string {
 }
 
 // inFlightTile names the most worrying state that any request is in.
-func (m *model) inFlightTile() tile {
+func (m *modelTraffic) inFlightTile() tile {
 	t := tile{Label: "In flight", Value: chart.Count(len(m.inFlight)), Unit: "requests now"}
 	in := map[meter.State]int{}
 	for _, s := range m.inFlight {
@@ -161,14 +161,14 @@ func (m *model) inFlightTile() tile {
 	return t
 }
 
-func (t *traffic) label(m *model) string {
-	if len(t.engines) > 1 {
-		return m.name + " on " + m.engine.name
+func (t *traffic) label(m *modelTraffic) string {
+	if len(t.upstreams) > 1 {
+		return m.name + " on " + m.upstream.name
 	}
 	return m.name
 }
 
-func (t *traffic) charts(models []*model) []chart.HTML {
+func (t *traffic) charts(models []*modelTraffic) []chart.HTML {
 	var sets []chart.Set
 	var curves []chart.Curve
 	for _, m := range models {
@@ -180,8 +180,8 @@ func (t *traffic) charts(models []*model) []chart.HTML {
 	}
 	var loads []chart.Load
 	subtitle := "all models; set TPSPROXY_CAPACITY_TPS for the limit"
-	for i, e := range t.engines {
-		if slices.ContainsFunc(models, func(m *model) bool { return m.engine == e }) {
+	for i, e := range t.upstreams {
+		if slices.ContainsFunc(models, func(m *modelTraffic) bool { return m.upstream == e }) {
 			// The colours after the models', so that an upstream does not pass for a model.
 			set := chart.Set{Name: e.name, Colour: len(t.models) + i, Samples: e.finished}
 			loads = append(loads, chart.Load{Set: set, Running: e.running, Capacity: e.CapacityTPS})
@@ -190,7 +190,7 @@ func (t *traffic) charts(models []*model) []chart.HTML {
 			}
 		}
 	}
-	period := chart.Period{Window: t.drawn(), Live: true}
+	period := chart.Period{Window: t.chartWindow(), Live: true}
 	return []chart.HTML{
 		chart.SpeedOverTime(sets, period), chart.AggregateOverTime("Throughput against capacity", subtitle, loads, period),
 		chart.TTFTOverTime(sets, period), chart.Distribution(sets), chart.SpeedByInput(sets), chart.SpeedByConcurrency(curves),

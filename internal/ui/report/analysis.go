@@ -31,7 +31,7 @@ func newAnalyzer(o Options, all []*analysis.Sample) (*analyzer, error) {
 }
 
 func (a *analyzer) inWindow(s *analysis.Sample) bool {
-	if len(a.Steps) > 0 && !slices.ContainsFunc(a.Steps, func(step analysis.Step) bool { return step.Holds(s) }) {
+	if len(a.Steps) > 0 && !slices.ContainsFunc(a.Steps, func(step analysis.Step) bool { return step.Overlaps(s) }) {
 		return false
 	}
 	if a.Since.IsZero() && a.Until.IsZero() {
@@ -78,7 +78,7 @@ func (a *analyzer) gather(all []*analysis.Sample, names []series) []*draft {
 		}
 	}
 	for _, samples := range engineOf { // in a fixed order, so that sums round alike
-		analysis.Divide(*samples, func(s *analysis.Sample, share analysis.Share) {
+		analysis.AttributeEngineTime(*samples, func(s *analysis.Sample, share analysis.EngineTime) {
 			if d := draftOf[s.Series]; a.inWindow(s) && a.warm(s) {
 				d.curve.Add(s, share)
 				d.concurrencies = append(d.concurrencies, float32(share.Concurrency))
@@ -116,8 +116,8 @@ func (a *analyzer) describe(d *draft) *Group {
 	g := &Group{
 		Upstream: d.upstream, Model: d.model, Instances: len(d.instances), From: span.From, To: span.To,
 		TargetTPS: analysis.Round(float64(targets.TPS)), TargetTTFTSeconds: analysis.Round(float64(targets.TTFT)),
-		Tally: analysis.TallyOf(d.samples, a.targets), Speeds: analysis.SpeedsOf(warm),
-		Concurrency: analysis.SpreadOfValues(d.concurrencies), stepped: len(a.Steps) > 0,
+		Counts: analysis.CountsOf(d.samples, a.targets), Speeds: analysis.SpeedsOf(warm),
+		Concurrency: analysis.PercentilesOfValues(d.concurrencies), stepped: len(a.Steps) > 0,
 	}
 	if g.stepped {
 		g.Throughput = analysis.StepThroughput(d.samples, a.Steps, a.targets)
@@ -128,8 +128,8 @@ func (a *analyzer) describe(d *draft) *Group {
 	}
 	g.Limits = analysis.LimitsOf(g.ByConcurrency)
 	if cold := analysis.Where(d.samples, a.cold); len(cold) > 0 {
-		load := analysis.SpreadOf(cold, func(s *analysis.Sample) float32 { return s.Load })
-		g.ColdStarts = &ColdStarts{len(cold), load, analysis.SpreadOf(cold, analysis.TTFT)}
+		load := analysis.PercentilesOf(cold, func(s *analysis.Sample) float32 { return s.Load })
+		g.ColdStarts = &ColdStarts{len(cold), load, analysis.PercentilesOf(cold, analysis.TTFT)}
 	}
 	if a.MemoryGBPerS > 0 && a.ModelGB > 0 {
 		g.CeilingTPS = analysis.Ratio(a.MemoryGBPerS, a.ModelGB)

@@ -57,21 +57,21 @@ type figure struct {
 	optional bool
 }
 
-func median(s *analysis.Spread) *float64 {
+func median(s *analysis.Percentiles) *float64 {
 	if s == nil {
 		return nil
 	}
 	return &s.P50
 }
 
-func lowTail(s *analysis.Spread) *float64 {
+func lowTail(s *analysis.Percentiles) *float64 {
 	if s == nil {
 		return nil
 	}
 	return &s.P5
 }
 
-func highTail(s *analysis.Spread) *float64 {
+func highTail(s *analysis.Percentiles) *float64 {
 	if s == nil {
 		return nil
 	}
@@ -186,7 +186,7 @@ func (f *figure) change(was, is, limit *float64) Change {
 // Workloads that are alike have a P50 and a P95 within this factor of each other.
 const comparableWithin = 1.2
 
-func (p *Pair) warnIfApart(what string, was, is *analysis.Spread) {
+func (p *Pair) warnIfApart(what string, was, is *analysis.Percentiles) {
 	apart := func(a, b float64) bool { return max(a, b) > comparableWithin*min(a, b) }
 	if was != nil && is != nil && (apart(was.P50, is.P50) || apart(was.P95, is.P95)) {
 		p.Warnings = append(p.Warnings, fmt.Sprintf("The runs are not alike: %s (P50 %s against %s in the baseline, P95 %s against %s).",
@@ -208,7 +208,7 @@ func (c *Comparison) Err() error {
 		for _, change := range p.Changes {
 			if change.Regressed {
 				regressed = append(regressed, fmt.Sprintf("%s of %s went from %s to %s", change.Figure, chart.Printable(p.Model),
-					known(change.Baseline, change.of.write), known(change.Current, change.of.write)))
+					formatOrNone(change.Baseline, change.of.write), formatOrNone(change.Current, change.of.write)))
 			}
 		}
 	}

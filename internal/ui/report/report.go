@@ -60,12 +60,12 @@ type Group struct {
 	TargetTPS         float64 `json:"target_tps"`
 	TargetTTFTSeconds float64 `json:"target_ttft_s"`
 
-	// Tally and Throughput include cold starts. Speeds and the curve do not.
-	analysis.Tally
+	// Counts and Throughput include cold starts. Speeds and the curve do not.
+	analysis.Counts
 	analysis.Throughput
 	analysis.Speeds
-	ColdStarts  *ColdStarts      `json:"cold_starts"`
-	Concurrency *analysis.Spread `json:"concurrency"`
+	ColdStarts  *ColdStarts           `json:"cold_starts"`
+	Concurrency *analysis.Percentiles `json:"concurrency"`
 
 	ByConcurrency []analysis.Level `json:"by_concurrency"`
 	analysis.Limits
@@ -84,9 +84,9 @@ type Group struct {
 
 // ColdStarts is the requests that waited for their model to load.
 type ColdStarts struct {
-	Requests int              `json:"requests"`
-	Load     *analysis.Spread `json:"load_s"`
-	TTFT     *analysis.Spread `json:"ttft_s"`
+	Requests int                   `json:"requests"`
+	Load     *analysis.Percentiles `json:"load_s"`
+	TTFT     *analysis.Percentiles `json:"ttft_s"`
 }
 
 // ErrNoRecords means that there is nothing to report on.

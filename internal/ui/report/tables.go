@@ -19,16 +19,16 @@ type row struct {
 	Tone  string
 }
 
-func (g *Group) spreads() table {
+func (g *Group) perRequest() table {
 	t := table{Title: "Per request", Head: []string{"", "P5", "P50", "P95", "P99", "Requests"}}
-	add := func(label string, s *analysis.Spread, write func(float64) string) {
+	add := func(label string, s *analysis.Percentiles, write func(float64) string) {
 		if s != nil {
 			t.Rows = append(t.Rows, row{Cells: []string{label, write(s.P5), write(s.P50), write(s.P95), write(s.P99), chart.Count(s.Count)}})
 		}
 	}
 	add("Generation speed, tokens/s", g.OutputTPS, chart.Number)
 	for _, p := range g.PromptTPS {
-		add(fmt.Sprintf("Prompt speed (%s), tokens/s", p.Source), &p.Spread, chart.Number)
+		add(fmt.Sprintf("Prompt speed (%s), tokens/s", p.Source), &p.Percentiles, chart.Number)
 	}
 	add("Time to first token", g.TTFT, chart.Seconds)
 	add("Duration", g.Duration, chart.Seconds)
@@ -40,10 +40,10 @@ func (g *Group) spreads() table {
 	return t
 }
 
-func speedCells(speed, ttft *analysis.Spread) []string {
+func speedCells(speed, ttft *analysis.Percentiles) []string {
 	return []string{
-		known(median(speed), chart.Number), known(lowTail(speed), chart.Number),
-		known(median(ttft), chart.Seconds), known(highTail(ttft), chart.Seconds),
+		formatOrNone(median(speed), chart.Number), formatOrNone(lowTail(speed), chart.Number),
+		formatOrNone(median(ttft), chart.Seconds), formatOrNone(highTail(ttft), chart.Seconds),
 	}
 }
 
@@ -89,11 +89,11 @@ func (p Pair) table() table {
 		Head: []string{"", "Baseline", "This run", "Change"},
 	}
 	for _, c := range p.Changes {
-		change, tone := known(c.Change, func(v float64) string { return fmt.Sprintf("%+.1f%%", 100*v) }), ""
+		change, tone := formatOrNone(c.Change, func(v float64) string { return fmt.Sprintf("%+.1f%%", 100*v) }), ""
 		if c.Regressed {
 			change, tone = "regressed "+change, "bad"
 		}
-		t.Rows = append(t.Rows, row{[]string{c.of.label, known(c.Baseline, c.of.write), known(c.Current, c.of.write), change}, tone})
+		t.Rows = append(t.Rows, row{[]string{c.of.label, formatOrNone(c.Baseline, c.of.write), formatOrNone(c.Current, c.of.write), change}, tone})
 	}
 	return t
 }

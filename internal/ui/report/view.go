@@ -48,7 +48,7 @@ func (l *list) add(label, format string, args ...any) {
 
 const none = "-"
 
-func known(v *float64, write func(float64) string) string {
+func formatOrNone(v *float64, write func(float64) string) string {
 	if v == nil {
 		return none
 	}
@@ -62,15 +62,15 @@ func title(model, upstream string) string {
 	return chart.Printable(model + " on " + upstream)
 }
 
-func part(n, of int) string {
+func partOf(n, of int) string {
 	if of == 0 {
 		return "none"
 	}
 	return fmt.Sprintf("%s of %s (%s)", chart.Count(n), chart.Count(of), chart.Percent(float64(n)/float64(of)))
 }
 
-// tally lists counts, the largest first.
-func tally[K ~string](counts map[K]int) string {
+// listCounts lists counts, the largest first.
+func listCounts[K ~string](counts map[K]int) string {
 	var parts []string
 	for _, k := range slices.SortedFunc(maps.Keys(counts), func(a, b K) int { return cmp.Or(counts[b]-counts[a], cmp.Compare(a, b)) }) {
 		parts = append(parts, chart.Count(counts[k])+" "+string(k))
@@ -98,7 +98,7 @@ func (r *Report) view() view {
 		v.Sections = append(v.Sections, section{
 			Title: title(g.Model, g.Upstream), Tiles: g.tiles(), Lists: []list{g.workload(), g.throughput(), g.limits()},
 			Caveats: g.Caveats, Charts: g.charts,
-			Tables: slices.DeleteFunc([]table{g.spreads(), g.byInput(), g.byConcurrency()}, func(t table) bool { return t.Rows == nil }),
+			Tables: slices.DeleteFunc([]table{g.perRequest(), g.byInput(), g.byConcurrency()}, func(t table) bool { return t.Rows == nil }),
 		})
 	}
 	return v
@@ -115,7 +115,7 @@ func tone(o analysis.Objective) string {
 }
 
 func (g *Group) tiles() []tile {
-	capacity, slowest := known(g.CapacityTPS, chart.Number), ""
+	capacity, slowest := formatOrNone(g.CapacityTPS, chart.Number), ""
 	if g.CapacityIsLowerBound {
 		capacity = "≥ " + capacity
 	}
@@ -126,17 +126,17 @@ func (g *Group) tiles() []tile {
 		}
 	}
 	return []tile{
-		{"Speed P50", known(median(g.OutputTPS), chart.Number), "tokens/s per request", ""},
-		{"Speed P5", known(lowTail(g.OutputTPS), chart.Number), "tokens/s per request, target " + chart.Plain(g.TargetTPS), slowest},
-		{"TTFT P50", known(median(g.TTFT), chart.Seconds), "per request", ""},
-		{"Throughput", known(g.AggregateTPS, chart.Number), "tokens/s, aggregate", ""},
+		{"Speed P50", formatOrNone(median(g.OutputTPS), chart.Number), "tokens/s per request", ""},
+		{"Speed P5", formatOrNone(lowTail(g.OutputTPS), chart.Number), "tokens/s per request, target " + chart.Plain(g.TargetTPS), slowest},
+		{"TTFT P50", formatOrNone(median(g.TTFT), chart.Seconds), "per request", ""},
+		{"Throughput", formatOrNone(g.AggregateTPS, chart.Number), "tokens/s, aggregate", ""},
 		{"Capacity", capacity, "tokens/s, aggregate, per instance", ""},
 	}
 }
 
 func (g *Group) workload() list {
 	l := list{Title: "What ran"}
-	l.add("Requests", "%s: %s", chart.Count(g.Requests), tally(g.Outcomes))
+	l.add("Requests", "%s: %s", chart.Count(g.Requests), listCounts(g.Outcomes))
 	if !g.From.IsZero() {
 		layout := time.DateTime
 		if g.From.Format(time.DateOnly) == g.To.Format(time.DateOnly) {
@@ -144,9 +144,9 @@ func (g *Group) workload() list {
 		}
 		l.add("Time", "%s to %s UTC", g.From.Format(time.DateTime), g.To.Format(layout))
 	}
-	l.add("Streamed", "%s", part(g.Streamed, g.Requests))
+	l.add("Streamed", "%s", partOf(g.Streamed, g.Requests))
 	if len(g.NoRate) > 0 {
-		l.add("No rate seen", "%s", tally(g.NoRate))
+		l.add("No rate seen", "%s", listCounts(g.NoRate))
 	}
 	if g.CachedShare != nil {
 		l.add("Cached", "%s of prompt tokens", chart.Percent(*g.CachedShare))
@@ -159,7 +159,7 @@ func (g *Group) workload() list {
 		l.add("Retries", "none")
 	} else {
 		l.add("Retries", "%s among requests that missed a target, %s among the rest",
-			part(g.Slow.Retries, g.Slow.Requests), part(g.Rest.Retries, g.Rest.Requests))
+			partOf(g.Slow.Retries, g.Slow.Requests), partOf(g.Rest.Retries, g.Rest.Requests))
 	}
 	return l
 }
@@ -190,10 +190,10 @@ func (g *Group) throughput() list {
 func (g *Group) limits() list {
 	l := list{Title: "Targets and limits"}
 	if o := g.SpeedObjective; o.Judged > 0 {
-		l.add("Speed", "%s missed %s tokens/s", part(o.Missed, o.Judged), chart.Plain(g.TargetTPS))
+		l.add("Speed", "%s missed %s tokens/s", partOf(o.Missed, o.Judged), chart.Plain(g.TargetTPS))
 	}
 	if o := g.TTFTObjective; o.Judged > 0 {
-		l.add("TTFT", "%s missed %s", part(o.Missed, o.Judged), chart.Seconds(g.TargetTTFTSeconds))
+		l.add("TTFT", "%s missed %s", partOf(o.Missed, o.Judged), chart.Seconds(g.TargetTTFTSeconds))
 	}
 	if at := g.Saturation; at != nil {
 		l.add("Saturation", "at concurrency %d, with %s tokens/s; %s", at.Concurrency, chart.Number(at.AggregateTPS), g.SaturationNote)

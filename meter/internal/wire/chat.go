@@ -14,7 +14,7 @@ var chatFields = []fields{
 }
 
 var chatMessage = fields{
-	"role": {Value: func(d *document, v value) { d.choice.Opens = v.Kind == jsonscan.String }},
+	"role": {Value: func(d *document, v value) { d.delta.Opens = v.Kind == jsonscan.String }},
 
 	"content":                         answerOrEmpty,
 	"content[].text":                  answer,

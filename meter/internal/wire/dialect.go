@@ -64,13 +64,13 @@ func under(prefix string, set fields) fields {
 type document struct {
 	Event
 	reply *Reply
-	notes
+	scratch
 }
 
-// notes are facts that mean something only once the whole document is known.
-type notes struct {
-	choice Choice
-	blame  blame
+// scratch are facts that mean something only once the whole document is known.
+type scratch struct {
+	delta       Delta
+	errorSource errorSource
 	// reasoningField is the first of two synonyms that held reasoning.
 	reasoningField uint8
 	kind           kind
@@ -91,33 +91,33 @@ const (
 )
 
 func (d *document) emit() {
-	d.Rejected = d.Failed && d.blame == blamesRequest
+	d.Rejected = d.Failed && d.errorSource == requestError
 	d.reply.deliver(&d.Event)
 	d.clear()
 }
 
 func (d *document) clear() {
-	d.Event, d.notes = Event{Choices: d.Choices[:0]}, notes{}
+	d.Event, d.scratch = Event{Deltas: d.Deltas[:0]}, scratch{}
 }
 
-// endChoice adds the choice that was being read to the event.
-func (d *document) endChoice() {
-	if len(d.Choices) < MaxChoices && d.choice.Index < MaxChoices {
-		d.Choices = append(d.Choices, d.choice)
+// endDelta adds the choice that was being read to the event.
+func (d *document) endDelta() {
+	if len(d.Deltas) < MaxChoices && d.delta.Index < MaxChoices {
+		d.Deltas = append(d.Deltas, d.delta)
 	} else {
 		d.reply.fail(errTooManyChoices)
 	}
-	d.choice, d.reasoningField = Choice{}, 0
+	d.delta, d.reasoningField = Delta{}, 0
 }
 
 // text samples a piece of output and returns its length.
 func (d *document) text(raw []byte) int {
-	d.reply.Sample.add(raw)
-	return d.choice.Text.add(raw)
+	d.reply.Sample.Add(raw)
+	return d.delta.Text.Add(raw)
 }
 
 func (d *document) finish(reason string) {
-	d.choice.Finished, d.choice.Aborted = true, reason == "abort" || reason == "cancelled"
+	d.delta.Finished, d.delta.Aborted = true, reason == "abort" || reason == "cancelled"
 	if d.reply.FinishReason == "" {
 		d.reply.FinishReason = clip(reason, maxReasonBytes)
 	}
@@ -143,24 +143,24 @@ func clip(s string, limit int) string {
 
 // Fields that several dialects have.
 var (
-	answer       = field{Text: func(d *document, raw []byte) { d.choice.Answer += d.text(raw) }}
+	answer       = field{Text: func(d *document, raw []byte) { d.delta.Answer += d.text(raw) }}
 	answerOrJSON = field{Text: answer.Text, Source: true}
-	reasoning    = field{Text: func(d *document, raw []byte) { d.choice.Reasoning += d.text(raw) }}
-	tokenID      = field{Value: func(d *document, _ value) { d.choice.TokenIDs++ }}
+	reasoning    = field{Text: func(d *document, raw []byte) { d.delta.Reasoning += d.text(raw) }}
+	tokenID      = field{Value: func(d *document, _ value) { d.delta.TokenIDs++ }}
 
 	// answerOrEmpty is for the field that an engine sends empty when a token has
 	// no text to show yet.
-	answerOrEmpty = field{Text: answer.Text, Value: func(d *document, v value) { d.choice.HasText = v.Kind == jsonscan.String }}
+	answerOrEmpty = field{Text: answer.Text, Value: func(d *document, v value) { d.delta.HasText = v.Kind == jsonscan.String }}
 	toolName      = field{Value: func(d *document, v value) {
 		if v.Kind == jsonscan.String && len(v.Raw) > 0 {
-			d.choice.ToolCalls++
+			d.delta.ToolCalls++
 			answer.Text(d, v.Raw)
 		}
 	}}
 
 	choiceIndex = field{Value: func(d *document, v value) {
 		n, _ := v.Uint()
-		d.choice.Index = int(min(n, MaxChoices))
+		d.delta.Index = int(min(n, MaxChoices))
 	}}
 	finishReason = field{Value: func(d *document, v value) {
 		if v.Kind == jsonscan.String && len(v.Raw) > 0 { // TGI sends "" until the end

@@ -7,14 +7,14 @@ import (
 	"github.com/tpsproxy/tpsproxy/internal/common/jsonscan"
 )
 
-// blame is whose fault an error inside a 200 is, by its own account. A higher
+// errorSource is whose fault an error inside a 200 is, by its own account. A higher
 // value overrules a lower one.
-type blame uint8
+type errorSource uint8
 
 const (
-	blamesNobody blame = iota
-	blamesRequest
-	blamesEngine
+	unknownSource errorSource = iota
+	requestError
+	engineError
 )
 
 // errorObject is the "error" member that every dialect has.
@@ -22,7 +22,7 @@ var errorObject = func() fields {
 	all := under("error", errorDetails)
 	all["error.type"] = field{Value: func(d *document, v value) {
 		if v.IsString("invalid_request_error") || v.IsString("BadRequestError") {
-			d.blame = max(d.blame, blamesRequest)
+			d.errorSource = max(d.errorSource, requestError)
 		}
 	}}
 	all["error"] = field{Value: func(d *document, v value) {
@@ -37,16 +37,16 @@ var errorDetails = fields{
 	"code": {Value: func(d *document, v value) {
 		switch status, _ := v.Uint(); {
 		case status/100 == 5, status == http.StatusRequestTimeout: // the request was in by then
-			d.blame = blamesEngine
+			d.errorSource = engineError
 		case status/100 == 4:
-			d.blame = max(d.blame, blamesRequest)
+			d.errorSource = max(d.errorSource, requestError)
 		}
 	}},
 	// Up to 0.10, vLLM gives every failure in a stream the code and type of a bad
 	// request. Only the message tells its own apart, and a crash has none.
 	"message": {Value: func(d *document, v value) {
 		if v.Kind == jsonscan.String && (len(v.Raw) == 0 || engineDeath.Match(v.Raw)) {
-			d.blame = blamesEngine
+			d.errorSource = engineError
 		}
 	}},
 }

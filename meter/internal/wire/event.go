@@ -13,10 +13,10 @@ const MaxChoices = 1024
 
 // An Event is what one JSON document of a reply said.
 type Event struct {
-	// Choices are those that the event spoke of. Dialects without choices
+	// Deltas are those that the event spoke of. Dialects without choices
 	// have one, with index 0.
-	Choices []Choice
-	Usage   Usage
+	Deltas []Delta
+	Usage  Usage
 	// Done marks the dialect's terminator.
 	Done bool
 	// Failed marks an error that the server sent in place of output, and
@@ -24,8 +24,8 @@ type Event struct {
 	Failed, Rejected bool
 }
 
-// A Choice is one event's news of one of the texts being generated.
-type Choice struct {
+// A Delta is one event's news of one of the texts being generated.
+type Delta struct {
 	Index int
 	// Answer and Reasoning are bytes of text. Refusals and tool calls are answer.
 	Answer, Reasoning int
@@ -47,7 +47,7 @@ type Choice struct {
 }
 
 // HasOutput reports whether the choice carried anything generated.
-func (c *Choice) HasOutput() bool { return c.Answer+c.Reasoning+c.TokenIDs > 0 }
+func (c *Delta) HasOutput() bool { return c.Answer+c.Reasoning+c.TokenIDs > 0 }
 
 // Usage is the server's own counts and times, as of one event.
 type Usage struct {

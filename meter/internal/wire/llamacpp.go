@@ -20,7 +20,7 @@ var llamacppFields = fields{
 	}},
 	"stop": {Value: func(d *document, v value) {
 		d.kind = answerKind
-		d.choice.Finished = d.choice.Finished || v.IsWord("true")
+		d.delta.Finished = d.delta.Finished || v.IsWord("true")
 	}},
 }
 
@@ -28,7 +28,7 @@ func settleLlamacpp(d *document) {
 	settleTimings(d)
 	d.Usage.OneChoice = true
 	if !d.Failed {
-		d.endChoice()
+		d.endDelta()
 	}
 }
 

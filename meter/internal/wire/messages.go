@@ -53,11 +53,11 @@ func settleMessages(d *document) {
 	switch d.kind {
 	case openingKind:
 		u.Output = Count{} // a placeholder, not a count of what has been sent
-		d.choice.Opens = true
+		d.delta.Opens = true
 	case summaryKind:
 		// The API has no stop reason for an abort, so vLLM gives none.
-		d.choice.Aborted = d.choice.Aborted || !d.choice.Finished
+		d.delta.Aborted = d.delta.Aborted || !d.delta.Finished
 	}
 	settleTimings(d)
-	d.endChoice()
+	d.endDelta()
 }

@@ -25,6 +25,6 @@ var ollama = &Dialect{Endpoint: "ollama", Generates: true, StreamsByDefault: tru
 )}
 
 func settleOllama(d *document) {
-	d.choice.Finished = d.Done
-	d.endChoice()
+	d.delta.Finished = d.Done
+	d.endDelta()
 }

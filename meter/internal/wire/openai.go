@@ -4,7 +4,7 @@ import "time"
 
 // openAI is what chat and completions share.
 var openAI = fields{
-	"choices[]":               {Close: (*document).endChoice},
+	"choices[]":               {Close: (*document).endDelta},
 	"choices[].index":         choiceIndex,
 	"choices[].finish_reason": finishReason,
 	"choices[].token_ids[]":   tokenID,
@@ -24,7 +24,7 @@ var openAI = fields{
 	"message": errorDetails["message"],
 }
 
-var logprob = field{Value: func(d *document, _ value) { d.choice.Logprobs++ }}
+var logprob = field{Value: func(d *document, _ value) { d.delta.Logprobs++ }}
 
 // vllmMetrics comes with --enable-per-request-metrics. Neither time includes
 // the queue.

@@ -36,12 +36,12 @@ type Reply struct {
 	json    jsonscan.Scanner[document]
 	prompt  promptParts
 
-	inflater     *inflater
-	framing      framing
-	sse          sseState
-	toLineEnd    bool // skipping the rest of a malformed line of NDJSON
-	read, spoilt int  // documents
-	err          error
+	inflater          *inflater
+	framing           framing
+	sse               sseState
+	toLineEnd         bool // skipping the rest of a malformed line of NDJSON
+	parsed, malformed int  // documents
+	err               error
 }
 
 // Open prepares r to call onEvent for each event, which it may not keep.
@@ -78,7 +78,7 @@ func (r *Reply) Close() {
 
 // Err says why the reply's output cannot be known, if so.
 func (r *Reply) Err() error {
-	if r.err == nil && r.read == 0 && r.spoilt > 0 {
+	if r.err == nil && r.parsed == 0 && r.malformed > 0 {
 		return errNotJSON
 	}
 	return r.err
@@ -86,7 +86,7 @@ func (r *Reply) Err() error {
 
 // Whole reports whether an unstreamed reply has been read to its end.
 func (r *Reply) Whole() bool {
-	return !r.Streamed && r.read > 0 && r.json.Status() == jsonscan.Empty
+	return !r.Streamed && r.parsed > 0 && r.json.Status() == jsonscan.Empty
 }
 
 func (r *Reply) fail(err error) {
@@ -96,7 +96,7 @@ func (r *Reply) fail(err error) {
 }
 
 func (r *Reply) deliver(e *Event) {
-	r.read++
+	r.parsed++
 	r.onEvent(e)
 }
 
@@ -133,7 +133,7 @@ func (r *Reply) frameDocuments(p []byte) {
 				continue
 			}
 			// A second document makes it a stream, whatever the type said.
-			r.Streamed = r.Streamed || r.read > 0 && p[0] == '{'
+			r.Streamed = r.Streamed || r.parsed > 0 && p[0] == '{'
 		}
 		p = p[r.json.Scan(p):]
 		if status := r.json.Status(); status != jsonscan.Partial {
@@ -146,7 +146,7 @@ func (r *Reply) frameDocuments(p []byte) {
 // endDocument drops whatever is left of the current document.
 func (r *Reply) endDocument() {
 	if status := r.json.Status(); status == jsonscan.Partial || status == jsonscan.Malformed {
-		r.spoilt++
+		r.malformed++
 		r.doc.clear()
 	}
 	r.json.Reset()

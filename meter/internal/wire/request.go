@@ -62,7 +62,7 @@ func holdsPrompt(m member) func(*Request, value) {
 type requestField = jsonscan.Field[Request]
 
 var (
-	promptText = requestField{Text: func(r *Request, raw []byte) { r.Sample.add(raw) }}
+	promptText = requestField{Text: func(r *Request, raw []byte) { r.Sample.Add(raw) }}
 	promptJSON = requestField{Text: promptText.Text, Source: true}
 	notText    = requestField{Value: func(r *Request, v value) { r.NotAllText = r.NotAllText || !v.IsWord("null") }}
 	textType   = requestField{Value: func(r *Request, v value) {
@@ -70,11 +70,11 @@ var (
 	}}
 	endOfTurn = requestField{Close: func(r *Request) {
 		r.Turns++
-		r.Sample.add(lineFeed)
+		r.Sample.Add(lineFeed)
 	}}
 	toolDefinitions = requestField{Source: true, Text: func(r *Request, raw []byte) {
 		r.ToolBytes += len(raw)
-		r.Sample.add(raw)
+		r.Sample.Add(raw)
 	}}
 	stopString = requestField{Value: func(r *Request, v value) {
 		if v.Kind == jsonscan.String {

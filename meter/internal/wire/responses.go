@@ -14,8 +14,8 @@ var responses = &Dialect{Endpoint: "responses", Generates: true, schema: compile
 		"item.name": {Value: func(d *document, v value) {
 			// Two events repeat the name, so it is kept out of the sample.
 			if v.Kind == jsonscan.String && len(v.Raw) > 0 {
-				d.choice.ToolCalls++
-				d.choice.Answer += d.choice.Text.add(v.Raw)
+				d.delta.ToolCalls++
+				d.delta.Answer += d.delta.Text.Add(v.Raw)
 			}
 		}},
 
@@ -73,7 +73,7 @@ func responsesType(d *document, v value) {
 }
 
 func settleResponses(d *document) {
-	c := &d.choice
+	c := &d.delta
 	switch d.kind {
 	case answerKind:
 	case reasoningKind:
@@ -84,5 +84,5 @@ func settleResponses(d *document) {
 		c.Answer, c.HasText = 0, false // audio, or the repeat of a tool's name
 	}
 	settleTimings(d)
-	d.endChoice()
+	d.endDelta()
 }

@@ -21,14 +21,14 @@ type Sample struct {
 	shift uint // every 2^shift-th block is kept
 }
 
-func (s *Sample) add(raw []byte) {
+func (s *Sample) Add(raw []byte) {
 	for len(raw) > 0 && s.Blocks > 0 {
 		period := SampleBlock << s.shift
 		at := s.total & (period - 1)
 		n := min(len(raw), period-at)
 		if at < SampleBlock {
 			if len(s.kept) == s.Blocks*SampleBlock {
-				s.thin()
+				s.halve()
 				continue
 			}
 			n = min(n, SampleBlock-at)
@@ -47,8 +47,8 @@ func (s *Sample) keep(p []byte) {
 	s.kept = append(s.kept, p...)
 }
 
-// thin drops every other block.
-func (s *Sample) thin() {
+// halve drops every other block.
+func (s *Sample) halve() {
 	half := len(s.kept) / 2
 	for at := SampleBlock; at < half; at += SampleBlock {
 		copy(s.kept[at:at+SampleBlock], s.kept[2*at:])
@@ -60,10 +60,10 @@ func (s *Sample) thin() {
 // Empty reports whether there was no text.
 func (s *Sample) Empty() bool { return s.total == 0 }
 
-// Describe returns the bytes of each class in the whole text, going by the sample.
-func (s *Sample) Describe() (byClass [Classes]float64) {
+// BytesByClass returns the bytes of each class in the whole text, going by the sample.
+func (s *Sample) BytesByClass() (byClass [Classes]float64) {
 	var t Text
-	t.add(s.kept)
+	t.Add(s.kept)
 	for class, n := range t.Bytes {
 		byClass[class] = float64(n) * float64(s.total) / float64(max(len(s.kept), 1))
 	}

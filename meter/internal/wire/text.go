@@ -88,8 +88,8 @@ type Text struct {
 	run     uint8 // characters in the current word
 }
 
-// add takes a piece of a JSON string, and returns its length once unescaped.
-func (t *Text) add(raw []byte) (n int) {
+// Add takes a piece of a JSON string, and returns its length once unescaped.
+func (t *Text) Add(raw []byte) (n int) {
 	for _, c := range raw {
 		first, size := t.escapes.Next(c)
 		if size == 0 {

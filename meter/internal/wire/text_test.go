@@ -13,7 +13,7 @@ func TestWords(t *testing.T) {
 		" two words": 2, `a\nb`: 2, `name\":\"Rio`: 2, "2024": 2, ",206": 2, "x1": 2, "服务变慢的时候": 2,
 	} {
 		var text Text
-		if text.add([]byte(raw)); text.Words != want {
+		if text.Add([]byte(raw)); text.Words != want {
 			t.Errorf("%q has %d words, want %d", raw, text.Words, want)
 		}
 	}
@@ -27,7 +27,7 @@ func TestEscapesAndSplitsChangeNothing(t *testing.T) {
 		for size := 1; size <= len(raw); size++ {
 			var text Text
 			for piece := range slices.Chunk([]byte(raw), size) {
-				text.add(piece)
+				text.Add(piece)
 			}
 			if text.Bytes != want || text.Words != 5 {
 				t.Fatalf("%s in pieces of %d has %v and %d words, want %v and 5", raw, size, text.Bytes, text.Words, want)
