@@ -15,7 +15,7 @@ type choice struct {
 	seen, finished, aborted bool
 	outputDeltas, bytes     int
 
-	// firstOutput is the first output, latest the last, and last the last token.
+	// lastToken is later than lastOutput if the finish brought an end-of-turn token.
 	firstOutput, lastOutput, lastToken timestamp
 	maxGap                             time.Duration
 
@@ -31,17 +31,18 @@ type choice struct {
 	// endStep is 1 if the finish took a step of its own: the end-of-turn token.
 	endStep int
 
-	// What came in the read at first. Its count is 0 without a running count.
+	// The read that brought the first output: its number, and what it held.
+	// firstReadTokens is 0 unless the server sends a running count.
 	firstRead, firstReadDeltas, firstReadBytes, firstReadTokens int
 
-	// usage is what the server has said of this choice alone, and uncounted is
-	// the pieces that have come since. surplus is its part of the stream's.
+	// usage is what the server has said of this choice alone. uncountedDeltas have
+	// come since, and are estimated to hold extraTokens beyond one each.
 	usage           wire.Usage
 	uncountedDeltas int
 	extraTokens     float64
 }
 
-// A timestamp is a moment, with the time that had been lost to the client by then.
+// A timestamp is a moment, with the total time that the client had blocked by then.
 type timestamp struct{ at, blocked time.Duration }
 
 func (c *choice) tokens() int { return c.usage.Output.N + c.uncountedDeltas }
@@ -61,7 +62,7 @@ func (c *choice) lead() time.Duration {
 func (c *choice) addEmptyDelta(delta *wire.Delta, now time.Duration) {
 	switch {
 	case delta.Opens:
-		// llama.cpp repeats the role while it reads the prompt, so the last counts.
+		// A server may repeat the role while it reads the prompt, so the last counts.
 		if c.outputDeltas == 0 {
 			c.opening, c.opened, c.pendingEmpty = now, true, 0
 		}

@@ -6,6 +6,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/tpsproxy/tpsproxy/meter/internal/dialect"
 	"github.com/tpsproxy/tpsproxy/meter/internal/wire"
 )
 
@@ -14,27 +15,27 @@ import (
 // reported to the observers and costs only this measurement.
 type Exchange struct {
 	meter   *Meter
-	route   *wire.Dialect // nil on other paths
+	route   *dialect.Dialect // nil on other paths
 	caller  caller
 	arrived time.Time
 
 	mu sync.Mutex // guards the rest
-	// dialect is the route's, or the one that the route chose for the request.
+	// dialect is the route's, or the one that the request's body chose.
 	// Without one, the request is counted and not measured.
-	dialect          *wire.Dialect
+	dialect          *dialect.Dialect
 	occupancyAtStart occupancyMark
 	// uploadWait is the time spent waiting for the client's body.
 	uploadWait   time.Duration
-	request      wire.Request
+	request      dialect.Request
 	status       int
-	parsingReply bool // the reply is a success that the dialect can describe
-	reply        wire.Reply
+	parsingReply bool // the reply is a 2xx in a known dialect
+	reply        dialect.Reply
 	stream       stream
 	panicked     bool
 	ended        bool
 
 	model          string
-	modelFromReply bool     // by the reply itself
+	modelFromReply bool
 	profile        *profile // the model's, from the first event on
 	flows          []Flow
 	reportedTokens int // tokens given to flows
@@ -57,10 +58,10 @@ func (x *Exchange) RequestBody(p []byte, waited time.Duration) {
 	if x.request.Write(p); !x.request.Complete() || x.modelFromReply {
 		return
 	}
-	if x.route.Choose != nil && x.status/100 != 2 { // a success has begun to pass unread
-		if d := x.route.Choose(&x.request); d != nil {
-			x.meter.addInFlight(x, d, x.arrived.Add(x.uploadWait))
-		}
+	// The body has chosen the dialect. That is too late once a 2xx reply has begun,
+	// since its start has passed unread.
+	if x.dialect == nil && x.request.Dialect != nil && x.status/100 != 2 {
+		x.meter.addInFlight(x, x.request.Dialect, x.arrived.Add(x.uploadWait))
 	}
 	if x.dialect != nil {
 		x.setModel(x.meter.models.lookup(x.request.Model))
@@ -111,10 +112,10 @@ func (x *Exchange) Delivered(at time.Time) {
 func (x *Exchange) End(cause error, at time.Time) {
 	x.mu.Lock()
 	already := x.ended
-	x.ended = true // from here on x is this call's alone
+	x.ended = true // other calls now return early, so finish needs no lock
 	x.mu.Unlock()
 	if !already {
-		x.meter.recoverPanic(func() { x.conclude(cause, at) })
+		x.meter.recoverPanic(func() { x.finish(cause, at) })
 	}
 }
 
@@ -128,6 +129,7 @@ func (x *Exchange) unlock() {
 	}
 }
 
+// onEvent is called by x.reply, from within ReplyBody, for each event.
 func (x *Exchange) onEvent(e *wire.Event) {
 	if !x.modelFromReply && x.reply.Model != "" && !e.Failed {
 		x.modelFromReply = true
@@ -159,7 +161,7 @@ func (x *Exchange) setModel(model string) {
 	}
 }
 
-// reportTokens brings the flows up to a total.
+// reportTokens tells the flows how far total differs from what they have been told.
 func (x *Exchange) reportTokens(total int, at time.Time) {
 	if n := total - x.reportedTokens; n != 0 {
 		x.reportedTokens = total
@@ -173,14 +175,16 @@ func (x *Exchange) endpoint() string {
 	if x.dialect == nil {
 		return EndpointOther
 	}
-	return cmp.Or(x.reply.Endpoint, x.dialect.Endpoint)
+	return x.replyDialect().Endpoint
 }
 
-func (x *Exchange) generates() bool { return x.dialect.Generates && x.endpoint() != EndpointEmbeddings }
+// replyDialect is the request's dialect, unless the reply has shown another.
+func (x *Exchange) replyDialect() *dialect.Dialect { return cmp.Or(x.reply.Dialect, x.dialect) }
 
 func (x *Exchange) askedForStream() bool { return x.request.Complete() && x.request.Stream }
 
-// streamed is the reply's form, or the one asked for while there is no reply.
+// streamed reports whether the reply is a stream or, until there is a reply,
+// whether one was asked for.
 func (x *Exchange) streamed() bool {
 	if x.status == 0 {
 		return x.askedForStream()

@@ -27,7 +27,7 @@ const (
 	maxUnplaced = 0.1
 )
 
-// A clockStart is the start of a choice's clock.
+// A clockStart says from when a choice's speed is timed, and from what count.
 type clockStart struct {
 	// lead is how long before the first output the clock starts.
 	lead time.Duration
@@ -35,7 +35,8 @@ type clockStart struct {
 	tokens float64
 	// held were made before the first output and not shown in it.
 	held float64
-	// steps were each timed by the lead, so they count as events against a burst.
+	// steps is the engine's steps within lead. They count as events when deciding
+	// whether the reply was a burst.
 	steps float64
 	// unknown says that too many may have been held for there to be a rate.
 	unknown bool
@@ -43,7 +44,7 @@ type clockStart struct {
 
 // holdLimit is the most tokens that the known causes can have held back.
 func (b *recordBuilder) holdLimit(c *choice) float64 {
-	s := &b.x.stream
+	s := b.stream
 	// The start of a text may be denser than the whole.
 	perCharacter := 1.5 * float64(valueOf(b.OutputTokens)) * s.text.characterSize() / float64(max(s.bytes, 1))
 	limit := max(float64(s.text.stopBytes)*min(max(perCharacter, 1), utf8.UTFMax), float64(c.leadingEmpty*maxStepTokens))
@@ -53,11 +54,11 @@ func (b *recordBuilder) holdLimit(c *choice) float64 {
 	return limit
 }
 
-// inferClockStart takes a choice's tokens, those shown by its first read, and the time
-// from that read to its last token.
+// inferClockStart is for a choice with no running count. It takes the choice's
+// tokens, those shown by its first read, and the time from then to its last token.
 func (b *recordBuilder) inferClockStart(c *choice, tokens, shown float64, span time.Duration) clockStart {
 	var (
-		shape, limit = &b.x.stream.text, b.holdLimit(c)
+		text, limit = &b.stream.text, b.holdLimit(c)
 		// Both are the tokens made by the first output. The count gives an upper
 		// bound, which is exact if every later step made one token.
 		byClock = c.madeByFirst(tokens, span)
@@ -65,9 +66,9 @@ func (b *recordBuilder) inferClockStart(c *choice, tokens, shown float64, span t
 	)
 	waited := byClock >= 1.5 // half a step or more
 	believeClock := waited && limit > 0 && byClock <= shown+limit
-	if shape.wordByWord() {
+	if text.wordByWord() {
 		// In other scripts, one word is too often several tokens for this to show much.
-		agreed := shape.mostlyASCII() && math.Abs(byClock-byCount) <= byCount/4
+		agreed := text.mostlyASCII() && math.Abs(byClock-byCount) <= byCount/4
 		believeClock = waited && (agreed || byClock <= float64(c.firstReadDeltas)+max(limit, maxMarker))
 		if believeClock {
 			shown = float64(c.firstReadDeltas)
@@ -85,7 +86,7 @@ func (b *recordBuilder) inferClockStart(c *choice, tokens, shown float64, span t
 	case believeClock:
 		held := min(max(byClock-shown, 0), surplus)
 		return clockStart{tokens: shown + held, held: held}
-	case shape.wordByWord() && surplus <= limit && (c.leadingEmpty > 0 || shape.lagsBehindTokens() || c.toolFirst && waited):
+	case text.wordByWord() && surplus <= limit && (c.leadingEmpty > 0 || text.lagsBehindTokens() || c.toolFirst && waited):
 		// The opening came too early or not at all, but something was plainly held.
 		return clockStart{tokens: shown + surplus, held: surplus}
 	}

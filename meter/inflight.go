@@ -6,6 +6,8 @@ import (
 	"math"
 	"slices"
 	"time"
+
+	"github.com/tpsproxy/tpsproxy/internal/common/slo"
 )
 
 // State is what a request in flight is doing.
@@ -49,7 +51,7 @@ func (m *Meter) InFlight(now time.Time) []Snapshot {
 		if s, ok := x.snapshot(now); ok {
 			if s.State == stateByTarget {
 				s.State = StateStreaming
-				if *s.RecentTPS < m.Targets(s.Model).OutputTPS {
+				if slo.JudgeSpeed(*s.RecentTPS, m.Targets(s.Model).OutputTPS) == slo.Missed {
 					s.State = StateSlow
 				}
 			}
@@ -59,7 +61,8 @@ func (m *Meter) InFlight(now time.Time) []Snapshot {
 	return all
 }
 
-// stateByTarget is streaming or slow, as the target decides.
+// stateByTarget stands for streaming or slow. InFlight decides which, so that
+// Config.Targets is not called with an exchange locked.
 const stateByTarget State = ""
 
 func (x *Exchange) snapshot(at time.Time) (Snapshot, bool) {
@@ -98,9 +101,9 @@ func (x *Exchange) snapshot(at time.Time) (Snapshot, bool) {
 // tokenPerEvent reports whether counted replies like this one had, to within 2%,
 // as many tokens as events.
 func (x *Exchange) tokenPerEvent() bool {
-	h := &x.stream.text
-	tokens, trusted := x.profile.estimateOutput(h)
-	return trusted && math.Abs(tokens-float64(h.exactTokens+h.events())) <= 0.02*tokens
+	t := &x.stream.text
+	tokens, trusted := x.profile.estimateOutput(t)
+	return trusted && math.Abs(tokens-float64(t.exactTokens+t.events())) <= 0.02*tokens
 }
 
 const (
@@ -120,7 +123,8 @@ func (s *stream) recentRate(now time.Duration) *float64 {
 	return finiteRounded(float64(tokens) / float64(max(s.seenChoices-s.finishedChoices, 1)) / span.Seconds())
 }
 
-// progressHistory holds a stream's progress at the start of each recent step.
+// A progressHistory holds a stream's token count at the start of each half second
+// of the last five.
 type progressHistory struct {
 	step     int
 	progress [historySteps]int32 // by step, in a ring
@@ -128,20 +132,21 @@ type progressHistory struct {
 
 // start takes the progress at the first output. All but one token of that were
 // made before the stream's clock started.
-func (h *progressHistory) start(progress int) { h.progress[0] = int32(progress - 1) }
+func (t *progressHistory) start(progress int) { t.progress[0] = int32(progress - 1) }
 
-// record must come before each piece of output, with the stream's age.
-func (h *progressHistory) record(age time.Duration, progress int) {
+// record must be called before each output is counted, with the time since the
+// first output.
+func (t *progressHistory) record(age time.Duration, progress int) {
 	now := int(age / historyStep)
-	for h.step = max(h.step, now-historySteps); h.step < now; h.step++ {
-		h.progress[(h.step+1)%historySteps] = int32(progress)
+	for t.step = max(t.step, now-historySteps); t.step < now; t.step++ {
+		t.progress[(t.step+1)%historySteps] = int32(progress)
 	}
 }
 
 // before returns the progress at the start of a step, given that of now.
-func (h *progressHistory) before(step, progress int) int {
-	if step > h.step {
+func (t *progressHistory) before(step, progress int) int {
+	if step > t.step {
 		return progress
 	}
-	return int(h.progress[max(step, h.step-historySteps+1)%historySteps])
+	return int(t.progress[max(step, t.step-historySteps+1)%historySteps])
 }

@@ -19,7 +19,8 @@ import (
 	"sync"
 	"time"
 
-	"github.com/tpsproxy/tpsproxy/meter/internal/wire"
+	"github.com/tpsproxy/tpsproxy/internal/common/slo"
+	"github.com/tpsproxy/tpsproxy/meter/internal/dialect"
 )
 
 // Config describes a [Meter]. The zero value works.
@@ -112,7 +113,7 @@ func (m *Meter) Targets(model string) Targets {
 	if m.cfg.Targets != nil {
 		t = m.cfg.Targets(model)
 	}
-	return Targets{OutputTPS: cmp.Or(t.OutputTPS, 10), TTFT: cmp.Or(t.TTFT, 2*time.Second)}
+	return Targets{OutputTPS: cmp.Or(t.OutputTPS, slo.DefaultTPS), TTFT: cmp.Or(t.TTFT, slo.DefaultTTFT)}
 }
 
 // Observe adds an observer. It must be called before the first Begin.
@@ -122,26 +123,39 @@ func (m *Meter) Observe(o Observer) { m.observers = append(m.observers, o) }
 // It does not read r's body or keep r.
 func (m *Meter) Begin(r *http.Request, at time.Time) *Exchange {
 	x := &Exchange{meter: m, arrived: at, caller: readCaller(r.Header, m.cfg.LabelHeaders)}
-	if r.Method == http.MethodPost {
-		x.route = wire.Route(r.URL.Path)
-	}
-	if x.route == nil {
+	if x.route = routeOf(r); x.route == nil {
 		return x
 	}
-	if x.route.Generates {
+	if !x.route.InputOnly {
 		x.request.Sample.Blocks = promptSampleBlocks
 	}
-	x.request.Open(x.route)
-	if x.route.Choose == nil {
-		m.addInFlight(x, x.route, at)
+	if x.request.Open(x.route); x.request.Dialect != nil {
+		m.addInFlight(x, x.request.Dialect, at)
 	}
 	return x
 }
 
+// EndpointOf returns the endpoint that a request's method and path stand for, or
+// [EndpointOther]. Where a path serves several APIs, the bodies may later show
+// another endpoint, and the record has that one.
+func EndpointOf(r *http.Request) string {
+	if route := routeOf(r); route != nil {
+		return route.Endpoint
+	}
+	return EndpointOther
+}
+
+func routeOf(r *http.Request) *dialect.Dialect {
+	if r.Method != http.MethodPost {
+		return nil
+	}
+	return dialect.Route(r.URL.Path)
+}
+
 // addInFlight puts x in flight, once its dialect is known.
-func (m *Meter) addInFlight(x *Exchange, d *wire.Dialect, at time.Time) {
+func (m *Meter) addInFlight(x *Exchange, d *dialect.Dialect, at time.Time) {
 	x.dialect = d
-	if d.Generates {
+	if !d.InputOnly {
 		x.reply.Sample.Blocks = outputSampleBlocks
 		if m.cfg.CommonTokenizer {
 			x.reply.Sample.Blocks = commonSampleBlocks
@@ -151,7 +165,7 @@ func (m *Meter) addInFlight(x *Exchange, d *wire.Dialect, at time.Time) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.inFlight[x] = struct{}{}
-	if d.Generates {
+	if !d.InputOnly {
 		x.occupancyAtStart = m.occupancy.enter(at)
 	}
 }
@@ -165,7 +179,7 @@ func (m *Meter) removeInFlight(x *Exchange, at time.Time) *float64 {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	delete(m.inFlight, x)
-	if !x.dialect.Generates {
+	if x.dialect.InputOnly {
 		return nil
 	}
 	return finiteRounded(m.occupancy.leave(x.occupancyAtStart, at))

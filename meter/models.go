@@ -10,8 +10,8 @@ const maxRememberedNames = 1024
 // modelNames remembers which model last served each name that was asked for, so
 // that a request has a label before its reply and a client cannot make one up.
 //
-// Some engines serve any name. So new names wait in a generation of their own,
-// and a flood of them displaces only other names that were used just once.
+// Some engines serve any name. Names that were used only once are therefore kept
+// apart, so that a flood of made-up ones cannot evict those in real use.
 type modelNames struct {
 	mu                 sync.Mutex
 	repeated, seenOnce map[string]string

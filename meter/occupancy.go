@@ -11,7 +11,7 @@ type occupancy struct {
 	area time.Duration
 }
 
-// A occupancyMark is the state of an occupancy when a request entered.
+// An occupancyMark is the state of an occupancy when a request entered.
 type occupancyMark struct {
 	since time.Time
 	area  time.Duration

@@ -7,6 +7,7 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/tpsproxy/tpsproxy/meter/internal/dialect"
 	"github.com/tpsproxy/tpsproxy/meter/internal/regress"
 	"github.com/tpsproxy/tpsproxy/meter/internal/wire"
 )
@@ -54,25 +55,25 @@ type profile struct {
 	output, input *regress.Model // nil until there is something to learn
 	// seenBytes is the text that output has learned from, by class.
 	seenBytes [wire.Classes]float64
-	// perEvent is a moving mean of the streams' tokens to an event, and
-	// perEventError that of how far each was from it, as a share.
+	// perEvent is a moving average of tokens per event, and perEventError one of
+	// each stream's relative distance from it.
 	perEvent, perEventError float64
-	// cacheReports has the replies left before each API's reports are forgotten.
+	// cacheReports counts down from cacheMemory after each hit, by usage format.
 	cacheReports map[string]int
 }
 
 func (p *profile) eventModel() *eventModel { return cmp.Or(p.published.Load(), priorEventModel) }
 
-func (p *profile) learnOutput(h *textStats, tokens float64) {
+func (p *profile) learnOutput(t *textStats, tokens float64) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.output == nil {
 		p.output = regress.New(outputPriors)
 	}
-	inEvents := tokens - float64(h.exactTokens)
-	p.output.Observe(h.features[:], inEvents, countNoise(tokens))
-	if h.events() >= minLearnedEvents && h.mostlyASCII() { // split characters would raise it
-		ratio := max(inEvents-1, 1) / float64(h.events()-1) // the first step makes one token
+	inEvents := tokens - float64(t.exactTokens)
+	p.output.Observe(t.features[:], inEvents, countNoise(tokens))
+	if t.events() >= minLearnedEvents && t.mostlyASCII() { // split characters would raise it
+		ratio := max(inEvents-1, 1) / float64(t.events()-1) // the first step makes one token
 		p.perEvent = cmp.Or(p.perEvent, ratio)
 		p.perEventError += (math.Abs(ratio/p.perEvent-1) - p.perEventError) / 3
 		p.perEvent += (ratio - p.perEvent) / 3
@@ -83,21 +84,21 @@ func (p *profile) learnOutput(h *textStats, tokens float64) {
 		model.perEvent = p.perEvent
 	}
 	for _, class := range []wire.Class{wire.Digit, wire.TwoByte, wire.ThreeByte, wire.CJK} {
-		p.seenBytes[class] += h.bytesOf(class)
+		p.seenBytes[class] += t.bytesOf(class)
 		model.unfamiliar[class] = p.seenBytes[class] < familiarBytes
 	}
 	p.published.Store(model)
 }
 
 // estimateOutput reports false until the model has counted replies like this one.
-func (p *profile) estimateOutput(h *textStats) (tokens float64, trusted bool) {
+func (p *profile) estimateOutput(t *textStats) (tokens float64, trusted bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.output == nil {
 		return 0, false
 	}
-	tokens, deviation := p.output.Predict(h.features[:])
-	tokens += float64(h.exactTokens)
+	tokens, deviation := p.output.Predict(t.features[:])
+	tokens += float64(t.exactTokens)
 	return tokens, deviation <= trustedDeviation*tokens
 }
 
@@ -116,7 +117,7 @@ var (
 	inputPriors = slices.Concat(templatePriors, tokensPerByte[wire.First+1:])
 )
 
-func inputFeatures(r *wire.Request) []float64 {
+func inputFeatures(r *dialect.Request) []float64 {
 	text := r.Sample.BytesByClass()
 	hasTools := r.ToolBytes > len("[]")
 	features := append(make([]float64, 0, len(inputPriors)), float64(min(r.Turns, 1)), float64(r.Turns), 0, float64(r.ToolBytes))
@@ -126,7 +127,7 @@ func inputFeatures(r *wire.Request) []float64 {
 	return append(features, text[wire.First+1:]...)
 }
 
-func (p *profile) learnInput(r *wire.Request, tokens float64) {
+func (p *profile) learnInput(r *dialect.Request, tokens float64) {
 	features := inputFeatures(r)
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -138,7 +139,7 @@ func (p *profile) learnInput(r *wire.Request, tokens float64) {
 
 // estimateInput returns the prompt's tokens if trusted, and else only those that
 // its template is thought to add.
-func (p *profile) estimateInput(r *wire.Request) (tokens float64, trusted bool) {
+func (p *profile) estimateInput(r *dialect.Request) (tokens float64, trusted bool) {
 	features := inputFeatures(r)
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -151,13 +152,10 @@ func (p *profile) estimateInput(r *wire.Request) (tokens float64, trusted bool) 
 	return regress.Dot(features[:len(templatePriors)], p.input.Weights()), false
 }
 
-// cached returns a finished reply's cached tokens. vLLM and SGLang may leave out
-// a count of zero, so where hits have been reported, no count is a miss. That
-// holds for each API alone: a server may report on one and not on another.
-func (p *profile) cached(endpoint string, reported wire.Count) wire.Count {
-	if endpoint == EndpointCompletions {
-		endpoint = EndpointChat // they share one usage object
-	}
+// inferCached returns a finished reply's cached tokens. Some servers leave out a
+// count of zero, so once a model has reported a cache hit, a missing count means
+// zero. That is kept for each usage format, since a server may report on only one.
+func (p *profile) inferCached(usageFormat string, reported wire.Count) wire.Count {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	switch {
@@ -165,9 +163,9 @@ func (p *profile) cached(endpoint string, reported wire.Count) wire.Count {
 		if p.cacheReports == nil {
 			p.cacheReports = map[string]int{}
 		}
-		p.cacheReports[endpoint] = cacheMemory
-	case !reported.Known && p.cacheReports[endpoint] > 0:
-		p.cacheReports[endpoint]--
+		p.cacheReports[usageFormat] = cacheMemory
+	case !reported.Known && p.cacheReports[usageFormat] > 0:
+		p.cacheReports[usageFormat]--
 		return wire.Count{Known: true}
 	}
 	return reported

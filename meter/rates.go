@@ -16,8 +16,8 @@ const (
 )
 
 func (b *recordBuilder) fillTimes() {
-	s := &b.x.stream
-	if !b.x.reply.Streamed || b.x.unmeasured() {
+	s := b.stream
+	if !b.replyStreamed || b.unmeasured {
 		return
 	}
 	b.Events = new(s.events)
@@ -47,10 +47,10 @@ func (b *recordBuilder) fillRates(observed observedRate) {
 		b.EngineOutputTPS = finiteRounded(float64(b.counts.decodeSteps) / b.counts.decode.Seconds())
 	}
 
-	switch b.NoRate = cmp.Or(b.unobservable(), observed.noRateReason(&b.x.stream)); {
+	switch b.NoRate = cmp.Or(b.unobservable(), observed.noRateReason(b.stream)); {
 	case b.NoRate == "":
 		b.OutputTPS, b.RateSource = finiteRounded(observed.rate()), RateObserved
-		b.DecodeTPS = finiteRounded((observed.tokens - observed.held) / observed.choices / (b.end - b.x.stream.firstOutput).Seconds())
+		b.DecodeTPS = finiteRounded((observed.tokens - observed.held) / observed.choices / (b.end - b.stream.firstOutput).Seconds())
 	case b.EngineOutputTPS != nil:
 		b.OutputTPS, b.RateSource = b.EngineOutputTPS, RateEngine
 	}
@@ -63,50 +63,52 @@ func (b *recordBuilder) fillRates(observed observedRate) {
 // unobservable returns the reason why there was no stream to time, if so.
 func (b *recordBuilder) unobservable() NoRate {
 	switch n := valueOf(b.OutputTokens); {
-	case b.x.unmeasured():
+	case b.unmeasured:
 		return NoRateUnmeasured
 	case n == 0:
 		return NoRateNoOutput
 	case !b.Streamed:
 		return NoRateNotStreamed
-	case b.x.stream.outputDeltas == 0 && n < minTokens:
+	case b.stream.outputDeltas == 0 && n < minTokens:
 		return NoRateTooShort
-	case b.x.stream.outputDeltas == 0:
+	case b.stream.outputDeltas == 0:
 		return NoRateHiddenTokens
 	}
 	return ""
 }
 
-// A observedRate is a stream as its readers saw it, summed over its choices.
+// An observedRate is the terms of output_tps = (N − k) / (last − first), each summed
+// over the choices that had output.
 type observedRate struct {
 	choices float64
-	// tokens leaves out reasoning that was never streamed. ahead is k: those
-	// that had come when the clock started.
+	// tokens is N, without reasoning that was never streamed. tokensAtStart is k.
 	tokens, tokensAtStart float64
-	span, blocked         time.Duration
-	// held and steps are those of the choices' heads, and lead the longest of
-	// theirs. heldUnexplained is the part of held that had no visible cause.
+	// span is last − first, and blocked the part of it spent waiting for the client.
+	span, blocked time.Duration
+
+	// From the choices' clockStarts: the sums of held and steps, the longest lead, and
+	// whether any is unknown. heldUnexplained is the part of held with no visible cause.
 	held, heldUnexplained, heldSteps float64
 	lead                             time.Duration
 	unknownStart                     bool
 }
 
-func (v observedRate) rate() float64 { return max(v.tokens-v.tokensAtStart, 0) / v.span.Seconds() }
+func (o observedRate) rate() float64 { return max(o.tokens-o.tokensAtStart, 0) / o.span.Seconds() }
 
 // heldSeconds is how long the engine had been generating by the first output.
-func (v observedRate) heldSeconds() float64 {
-	if v.lead > 0 || v.held == 0 {
-		return v.lead.Seconds()
+func (o observedRate) heldSeconds() float64 {
+	if o.lead > 0 || o.held == 0 {
+		return o.lead.Seconds()
 	}
-	return v.held / v.choices / v.rate()
+	return o.held / o.choices / o.rate()
 }
 
 func (b *recordBuilder) observeRate() observedRate {
-	s, hidden := &b.x.stream, b.hiddenReasoning()
-	v := observedRate{tokens: float64(valueOf(b.OutputTokens) - hidden)}
+	s, hidden := b.stream, b.hiddenReasoning()
+	o := observedRate{tokens: float64(valueOf(b.OutputTokens) - hidden)}
 	if !b.counts.output.Known && b.profileEstimate == 0 {
 		for i := range s.choices {
-			v.tokens += float64(s.choices[i].endStep) // it is timed, but not in the estimate
+			o.tokens += float64(s.choices[i].endStep) // it is timed, but not in the estimate
 		}
 	}
 	for i := range s.choices {
@@ -119,22 +121,23 @@ func (b *recordBuilder) observeRate() observedRate {
 			last = timestamp{b.end, s.blocked}
 		}
 		span := last.at - c.firstOutput.at
-		h := b.clockStartOf(c, v.tokens, hidden, span)
-		v.choices++
-		v.span += h.lead + span
-		v.blocked += last.blocked - c.firstOutput.blocked
-		v.tokensAtStart, v.held, v.heldSteps = v.tokensAtStart+h.tokens, v.held+h.held, v.heldSteps+h.steps
-		v.lead, v.unknownStart = max(v.lead, h.lead), v.unknownStart || h.unknown
+		start := b.clockStartOf(c, o.tokens, hidden, span)
+		o.choices++
+		o.span += start.lead + span
+		o.blocked += last.blocked - c.firstOutput.blocked
+		o.tokensAtStart, o.held, o.heldSteps = o.tokensAtStart+start.tokens, o.held+start.held, o.heldSteps+start.steps
+		o.lead, o.unknownStart = max(o.lead, start.lead), o.unknownStart || start.unknown
 		if b.holdLimit(c) == 0 {
-			v.heldUnexplained += h.held
+			o.heldUnexplained += start.held
 		}
 	}
-	return v
+	return o
 }
 
-// clockStartOf takes the tokens of all choices, less the hidden ones.
+// clockStartOf finds k for one choice. tokens is the count of all choices without
+// the hidden reasoning, and span runs from this one's first output to its last token.
 func (b *recordBuilder) clockStartOf(c *choice, tokens float64, hidden int, span time.Duration) clockStart {
-	s := &b.x.stream
+	s := b.stream
 	shown, own := float64(c.firstReadDeltas), tokens*float64(c.outputDeltas)/float64(s.outputDeltas)
 	if made := float64(c.firstReadTokens); made > 0 {
 		if c.firstReadTokens > hidden {
@@ -148,35 +151,35 @@ func (b *recordBuilder) clockStartOf(c *choice, tokens float64, hidden int, span
 	return b.inferClockStart(c, own, shown, span)
 }
 
-// noRateReason returns the reason why the view's rate would be wrong, if so.
-func (v observedRate) noRateReason(s *stream) NoRate {
-	span := time.Duration(float64(v.span) / max(v.choices, 1))
+// noRateReason returns the reason why the rate would be wrong, if so.
+func (o observedRate) noRateReason(s *stream) NoRate {
+	span := time.Duration(float64(o.span) / max(o.choices, 1))
 	switch {
-	case v.tokens < minTokens*v.choices && span < hangAfter:
+	case o.tokens < minTokens*o.choices && span < hangAfter:
 		return NoRateTooShort
-	case s.allFinished() && float64(s.outputDeltas)+v.heldSteps < minBurstEvents*v.choices, span < minSpan, v.rate() > maxCredibleTPS:
+	case s.allFinished() && float64(s.outputDeltas)+o.heldSteps < minBurstEvents*o.choices, span < minSpan, o.rate() > maxCredibleTPS:
 		return NoRateBurst
-	case v.hidesTokens(s), v.unknownStart:
+	case o.hidesTokens(s), o.unknownStart:
 		return NoRateHiddenTokens
-	case v.blocked.Seconds() > maxBlockedPart*v.span.Seconds():
+	case o.blocked.Seconds() > maxBlockedPart*o.span.Seconds():
 		return NoRateSlowClient
 	}
 	return ""
 }
 
-func (v observedRate) hidesTokens(s *stream) bool {
-	return v.tokens-v.held > s.text.maxTokens(s.outputDeltas, s.bytes)+float64(s.text.exactTokens)
+func (o observedRate) hidesTokens(s *stream) bool {
+	return o.tokens-o.held > s.text.maxTokens(s.outputDeltas, s.bytes)+float64(s.text.exactTokens)
 }
 
 // hiddenReasoning returns the reasoning tokens that were counted and never
 // streamed. Hosted models stream none, or only a summary.
 func (b *recordBuilder) hiddenReasoning() int {
-	s, reasoning := &b.x.stream, b.counts.reasoning.N
+	s, reasoning := b.stream, b.counts.reasoning.N
 	if s.reasoningDeltas > 0 && float64(reasoning) <= s.text.maxTokens(s.reasoningDeltas, s.reasoningBytes) {
 		return 0
 	}
 	shown := max(s.reasoningDeltas, s.reasoningBytes/bytesPerToken)
-	// Every piece is a token that was shown, even reasoning sent as content.
+	// Each delta showed at least one token, so that many cannot have been hidden.
 	return max(min(reasoning-shown, valueOf(b.OutputTokens)-s.outputDeltas), 0)
 }
 

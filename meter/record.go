@@ -3,6 +3,8 @@ package meter
 import (
 	"math"
 	"time"
+
+	"github.com/tpsproxy/tpsproxy/meter/internal/dialect"
 )
 
 // RecordVersion is the V of the records that this package makes. Fields may be
@@ -77,6 +79,10 @@ type Record struct {
 func (r *Record) Good() bool {
 	return r.Outcome == OutcomeOK && r.SpeedVerdict != Missed && r.TTFTVerdict != Missed
 }
+
+// InputOnly reports whether the request was to an endpoint that generates no
+// output, such as embeddings. Such a request has no speed and no concurrency.
+func (r *Record) InputOnly() bool { return dialect.InputOnly(r.Endpoint) }
 
 // UnknownModel is the model of a request that no reply has named.
 const UnknownModel = "unknown"

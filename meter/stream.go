@@ -17,25 +17,27 @@ const blockedWrite = 10 * time.Millisecond
 type stream struct {
 	echo bool
 
-	// The read being looked at.
+	// The number and time of the current read, and whether its bytes are still
+	// being written to the client.
 	read    int
 	now     time.Duration
 	writing bool
-	// reportsWrites is set once the caller has shown that it reports deliveries.
+	// reportsWrites is set once the caller has called [Exchange.Delivered].
 	reportsWrites bool
-	// blocked is the total of blocked writes, and unblocked the end of the last.
+	// blocked is the total time of the writes that the client blocked.
 	blocked, lastUnblocked time.Duration
 
-	choices         []choice // by index
-	firstChoice     [1]choice
+	choices         []choice  // by index
+	firstChoice     [1]choice // saves allocating choices
 	seenChoices     int
 	finishedChoices int
 
-	// events had output; pieces counts such an event once for each choice in it.
+	// events counts those with output. One with output for two choices is two
+	// outputDeltas.
 	events, outputDeltas, bytes     int
 	reasoningDeltas, reasoningBytes int
-	// knownTokens is the least that there have been: the running count, and one for
-	// each piece since. surplus is how many more those pieces are thought to hold.
+	// knownTokens is a lower bound: the server's running count, plus one for each
+	// delta since. extraTokens estimates how many more those deltas hold.
 	knownTokens int
 	extraTokens float64
 	text        textStats
@@ -67,7 +69,8 @@ func (s *stream) timestamp() timestamp { return timestamp{s.now, s.blocked} }
 // complete reports whether the server has said that the reply is over.
 func (s *stream) complete() bool { return s.done || s.allFinished() }
 
-// allFinished is stricter than complete: a terminator also follows a failure.
+// allFinished reports whether every choice has had its finish. That is stricter
+// than complete, since servers send a terminator after a failure too.
 func (s *stream) allFinished() bool { return s.seenChoices > 0 && s.finishedChoices == s.seenChoices }
 
 // aborted reports whether the server gave up on any choice.
@@ -83,7 +86,7 @@ func (s *stream) counted() bool {
 	return !slices.ContainsFunc(s.choices, func(c choice) bool { return c.uncountedDeltas > 0 })
 }
 
-// add takes an event. The model estimates its tokens if it has no count.
+// add takes an event. If the event has no count, model estimates its tokens.
 func (s *stream) add(e *wire.Event, model *eventModel, flows []Flow) {
 	before := s.outputDeltas
 	for i := range e.Deltas {
@@ -99,7 +102,7 @@ func (s *stream) add(e *wire.Event, model *eventModel, flows []Flow) {
 			c.aborted = delta.Aborted
 		}
 		if delta.Finished && !c.finished {
-			s.finish(c)
+			s.finish(c, delta.FinishMayLag)
 		}
 	}
 	if s.outputDeltas > before {
@@ -209,17 +212,16 @@ func (s *stream) addGap(c *choice, now timestamp, flows []Flow) {
 	c.maxGap, s.maxGap = max(c.maxGap, gap), max(s.maxGap, gap)
 }
 
-// finish times the end-of-turn token, which arrives with the finish reason.
-// SGLang holds every choice's finish until the longest is over, so among
-// several choices a late one is not taken for a token.
-func (s *stream) finish(c *choice) {
+// finish times the end-of-turn token, which arrives with the finish reason. Where
+// a finish may lag, one that comes far later than the choice's pace is no token.
+func (s *stream) finish(c *choice, mayLag bool) {
 	c.finished = true
 	s.finishedChoices++
 	if c.outputDeltas == 0 {
 		return
 	}
 	silence, steps := s.now-c.lastOutput.at, c.steps()
-	if s.addEmpty(c); s.seenChoices > 1 && silence > 2*c.maxGap {
+	if s.addEmpty(c); mayLag && s.seenChoices > 1 && silence > 2*c.maxGap {
 		return
 	}
 	// A finish that comes at once, as at a length limit, took no step of its own.

@@ -9,19 +9,21 @@ import (
 
 // Servers report usage in three ways, and may mix them in one stream:
 //
-//   - on an event about one choice, for that choice so far;
-//   - on an event of its own, for the whole reply;
-//   - on an event of its own after each finish, for that choice (llama.cpp).
+//  1. on an event about one choice: the count of that choice so far;
+//  2. on an event of its own: the count of the whole reply;
+//  3. on an event of its own after each finish: the count of that choice.
 //
-// The first is kept with the choice. The other two look alike, and are told
-// apart by whether a finished choice is still owed a report.
+// The first is kept with the choice. The other two look alike. A report is taken
+// for the third kind while there are more finished choices than such reports.
 
-// replyUsage is the usage that came on events not about one choice.
+// replyUsage is the usage that came on events of its own.
 type replyUsage struct {
-	earlier           usageSum   // one report for each of several choices
-	latest            wire.Usage // replaced by the next, unless that is for another choice
-	latestIsForChoice bool       // latest was owed to a finished choice
-	// uncountedDeltas is the pieces that have come since latest.
+	// earlier adds up the reports of the third kind, but for the latest.
+	earlier usageSum
+	// latest is replaced by the next report, unless that is for another choice.
+	latest            wire.Usage
+	latestIsForChoice bool
+	// uncountedDeltas is the output that has come since latest.
 	uncountedDeltas int
 }
 
@@ -46,14 +48,12 @@ func (s *stream) addUsage(e *wire.Event) {
 }
 
 func (s *stream) addChoiceUsage(c *choice, u wire.Usage) {
-	if zero := (wire.Count{Known: true}); u.Output == zero {
-		// Ollama sends zeros until it has the real usage.
-		if u.Input == zero && (!c.finished || c.outputDeltas > 1) {
-			return
-		}
-		if c.outputDeltas > 0 && !c.finished {
-			u.Output = wire.Count{}
-		}
+	// A zero is no count where the stream has already contradicted it.
+	if u.AllZero() && c.outputDeltas > 1 {
+		return
+	}
+	if u.Output.N == 0 && c.outputDeltas > 0 && !c.finished {
+		u.Output = wire.Count{}
 	}
 	if u.Output.Known {
 		s.countChoice(c, u.Output.N)
@@ -61,13 +61,13 @@ func (s *stream) addChoiceUsage(c *choice, u wire.Usage) {
 	c.usage = mergeUsage(c.usage, u)
 }
 
-// mergeUsage returns old with the fields that news has.
-func mergeUsage(old, delta wire.Usage) wire.Usage {
+// mergeUsage returns old with the fields that newer has.
+func mergeUsage(old, newer wire.Usage) wire.Usage {
 	return wire.Usage{
-		Input: delta.Input.Or(old.Input), Cached: delta.Cached.Or(old.Cached),
-		Output: delta.Output.Or(old.Output), Reasoning: delta.Reasoning.Or(old.Reasoning),
-		Prefill: cmp.Or(delta.Prefill, old.Prefill), Decode: cmp.Or(delta.Decode, old.Decode),
-		Load: cmp.Or(delta.Load, old.Load), OneChoice: delta.OneChoice || old.OneChoice,
+		Input: newer.Input.Or(old.Input), Cached: newer.Cached.Or(old.Cached),
+		Output: newer.Output.Or(old.Output), Reasoning: newer.Reasoning.Or(old.Reasoning),
+		Prefill: cmp.Or(newer.Prefill, old.Prefill), Decode: cmp.Or(newer.Decode, old.Decode),
+		Load: cmp.Or(newer.Load, old.Load), OneChoice: newer.OneChoice || old.OneChoice,
 	}
 }
 
@@ -103,8 +103,8 @@ func (t *usageSum) add(u wire.Usage) {
 	s.Prefill, s.Load, s.OneChoice = max(s.Prefill, u.Prefill), max(s.Load, u.Load), s.OneChoice || u.OneChoice
 }
 
-// counts are the server's word on a whole request.
-type counts struct {
+// serverCounts is what the server reported for a whole request.
+type serverCounts struct {
 	input, cached, reasoning wire.Count
 	// output is known only if it covers everything that was sent. Otherwise
 	// its N is the least that the reply can have had.
@@ -114,19 +114,37 @@ type counts struct {
 	decodeSteps   int
 }
 
-// counts settles the usage of a request with a batch of so many prompts.
-func (s *stream) counts(batch int) counts {
+// reconcileUsage makes one set of counts from all of a reply's reports. batch is
+// the number of prompts in the request, or 0 for a single one.
+//
+// It prefers reports on events of their own, if they cover all the output, and
+// else adds up the choices' own. Whatever the preferred reports lack is taken from
+// the others. In these examples A and B are choices, and "usage 20" is a report of
+// 20 output tokens on an event of its own:
+//
+//	A…, finish A, usage 20                        20: the whole reply's
+//	A… B…, finish A, finish B, usage 50           50: the whole reply's
+//	A… B…, finish A, usage 20, finish B, usage 30 50: one for each choice
+//	A… B…, finish A with 20, finish B with 30     50: the choices' own
+//	A… B…, finish A, finish B with 50             50: the total, on the last choice
+//	A with 7, A with 10, the client leaves        10: a running count, up to date
+//	A with 7, A, A, the client leaves             unknown, and at least 9
+//	A… B…, finish A, usage 20, the client leaves  unknown: B was never counted
+//
+// A prompt of 9 tokens that both choices report is 9, not 18, unless the request
+// was a batch of two prompts.
+func (s *stream) reconcileUsage(batch int) serverCounts {
 	var byChoice usageSum
-	current, all := true, true
+	countsCurrent, allReported := true, true
 	for i := range s.choices {
 		c := &s.choices[i]
 		byChoice.add(c.usage)
-		current = current && (c.uncountedDeltas == 0 || !c.usage.Output.Known)
-		all = all && (c.outputDeltas == 0 || c.usage.Output.Known)
+		countsCurrent = countsCurrent && (c.uncountedDeltas == 0 || !c.usage.Output.Known)
+		allReported = allReported && (c.outputDeltas == 0 || c.usage.Output.Known)
 	}
 	// Some servers put the total on the last choice to finish.
 	over := s.allFinished() || s.done && !s.failed
-	choicesCounted := current && (all || over && !byChoice.sum.OneChoice)
+	choicesCounted := countsCurrent && (allReported || over && !byChoice.sum.OneChoice)
 
 	whole := s.usage.earlier
 	whole.add(s.usage.latest)
@@ -136,7 +154,7 @@ func (s *stream) counts(batch int) counts {
 	if !wholeCounted && byChoice.reports > 0 {
 		best, other, counted = byChoice, whole, choicesCounted
 	}
-	n := counts{output: best.sum.Output, reasoning: best.sum.Reasoning.Or(other.sum.Reasoning)}
+	n := serverCounts{output: best.sum.Output, reasoning: best.sum.Reasoning.Or(other.sum.Reasoning)}
 	if !counted {
 		n.output = wire.Count{N: max(s.knownTokens, n.output.N)}
 	}

@@ -131,7 +131,7 @@ func (c *Collector) collectGauges(out scrape, m *model, targets meter.Targets, i
 	out.gauge(c.descs.targetTTFT, targets.TTFT.Seconds(), m.upstream, m.name)
 }
 
-// A counterSnapshot is a copy of an account, to be sent with no lock held.
+// A counterSnapshot is a copy of a tenant's counters, to be sent with no lock held.
 type counterSnapshot struct {
 	key    tenantKey
 	output int64

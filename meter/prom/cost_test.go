@@ -3,6 +3,7 @@ package prom
 import (
 	"fmt"
 	"io"
+	"math"
 	"net/http"
 	"net/http/httptest"
 	"net/url"
@@ -11,8 +12,8 @@ import (
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/promhttp"
 
-	"github.com/tpsproxy/tpsproxy/internal/admin"
 	"github.com/tpsproxy/tpsproxy/meter"
 )
 
@@ -41,13 +42,18 @@ func nextEvent(t testing.TB, path string) func() {
 func TestAnEventAllocatesNothing(t *testing.T) {
 	for path := range typicalEvents {
 		next := nextEvent(t, path)
-		// The first run, which is not counted, fills the stream's sample.
-		if n := testing.AllocsPerRun(1, func() {
-			for range 2000 {
-				next()
-			}
-		}); n != 0 {
-			t.Errorf("%s: 2,000 events made %v allocations", path, n)
+		// AllocsPerRun counts the whole process, in which the runtime may allocate at
+		// any time. What events allocate shows in every round, so the least is theirs.
+		least := math.Inf(1)
+		for round := 0; round < 5 && least > 0; round++ {
+			least = min(least, testing.AllocsPerRun(1, func() { // its uncounted first run fills the stream's sample
+				for range 2000 {
+					next()
+				}
+			}))
+		}
+		if least != 0 {
+			t.Errorf("%s: 2,000 events made %v allocations", path, least)
 		}
 	}
 }
@@ -105,7 +111,7 @@ func BenchmarkScrape(b *testing.B) {
 	}
 	registry := prometheus.NewRegistry()
 	registry.MustRegister(f.Collector)
-	handler := admin.Handler(admin.Config{Metrics: registry, Page: http.NotFoundHandler()})
+	handler := promhttp.HandlerFor(registry, promhttp.HandlerOpts{EnableOpenMetrics: true})
 	request := httptest.NewRequest(http.MethodGet, "/metrics", nil)
 	request.Header = http.Header{"Accept": {"application/openmetrics-text;version=1.0.0"}, "Accept-Encoding": {"gzip"}}
 	for b.Loop() {

@@ -1,13 +1,13 @@
 package prom
 
 import (
-	"slices"
 	"strconv"
 	"time"
 	"unicode/utf8"
 
 	"github.com/prometheus/client_golang/prometheus"
 
+	"github.com/tpsproxy/tpsproxy/internal/common/slo"
 	"github.com/tpsproxy/tpsproxy/meter"
 )
 
@@ -33,9 +33,6 @@ var (
 	promptSpeedBounds = []float64{50, 200, 800, 3200, 12800, 51200}
 	inputBounds       = []float64{128, 512, 2048, 8192, 32768, 131072}
 	outputBounds      = []float64{16, 64, 256, 1024, 4096, 16384}
-
-	inputClasses       = []float64{512, 2048, 8192, 32768}
-	concurrencyClasses = []float64{1, 4, 16, 64}
 )
 
 // histograms are those of one upstream and model.
@@ -81,12 +78,12 @@ func newHistograms(upstream, model string) *histograms {
 			"Per request: uncached input tokens over the prefill time. Do not mix sources.",
 			promptSpeedBounds, "prompt_rate_source", string(source))
 	}
-	for _, class := range classNames(inputClasses) {
+	for _, class := range classNames(slo.InputBounds) {
 		h.byInput = append(h.byInput, add("output_tokens_per_second_by_input",
 			"Per request: output speed, by the upper bound of its input tokens.",
 			coarseSpeedBounds, "input_size", class))
 	}
-	for _, class := range classNames(concurrencyClasses) {
+	for _, class := range classNames(slo.ConcurrencyBounds) {
 		h.byConcurrency = append(h.byConcurrency, add("output_tokens_per_second_by_concurrency",
 			"Per request: output speed, by the upper bound of the requests that ran with it, itself included.",
 			coarseSpeedBounds, "concurrency", class))
@@ -100,16 +97,11 @@ func newHistograms(upstream, model string) *histograms {
 	return h
 }
 
-func classNames(bounds []float64) (names []string) {
+func classNames(bounds []int) (names []string) {
 	for _, bound := range bounds {
-		names = append(names, strconv.FormatFloat(bound, 'f', -1, 64))
+		names = append(names, strconv.Itoa(bound))
 	}
 	return append(names, "+Inf")
-}
-
-func class(bounds []float64, v float64) int {
-	i, _ := slices.BinarySearch(bounds, v)
-	return i
 }
 
 func (h *histograms) observe(r *meter.Record) {
@@ -126,22 +118,22 @@ func (h *histograms) observe(r *meter.Record) {
 	if r.TTFTSeconds != nil {
 		observeWithExemplar(h.ttft, *r.TTFTSeconds, r)
 	}
+	if r.OutputTPS == nil || !slo.SpeedCounts(r.NoRate) {
+		return
+	}
 	if r.TPOTSeconds != nil {
 		observeWithExemplar(h.tpot, *r.TPOTSeconds, r)
 	}
-	if r.OutputTPS == nil {
-		return
-	}
 	observeWithExemplar(h.speed[r.RateSource], *r.OutputTPS, r)
 	if r.InputTokens != nil {
-		h.byInput[class(inputClasses, float64(*r.InputTokens))].Observe(*r.OutputTPS)
+		h.byInput[slo.InputClass(*r.InputTokens)].Observe(*r.OutputTPS)
 	}
 	if r.Concurrency != nil {
-		h.byConcurrency[class(concurrencyClasses, *r.Concurrency)].Observe(*r.OutputTPS)
+		h.byConcurrency[slo.ConcurrencyClass(*r.Concurrency)].Observe(*r.OutputTPS)
 	}
 }
 
-// observeWithExemplar leads from a bucket to a record and its trace. An id that
+// observeWithExemplar attaches the record's id and trace id. An id that
 // does not fit is left out, since a cut one would find nothing.
 func observeWithExemplar(h prometheus.Histogram, v float64, r *meter.Record) {
 	exemplar, room := prometheus.Labels{}, prometheus.ExemplarMaxRunes

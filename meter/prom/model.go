@@ -16,22 +16,22 @@ const maxRequestKinds = 38
 type model struct {
 	upstream, name string
 	recent         window
-	// hasHistograms is set once histograms has been called. Until a model has been asked
-	// to generate, its hundreds of buckets would be waste.
+	// The histograms are made at their first use, since a model that is never asked
+	// to generate would waste hundreds of series.
 	hasHistograms atomic.Bool
 	histograms    func() *histograms
 
-	mu                 sync.Mutex // guards the rest, and the accounts' counters
+	mu                 sync.Mutex // guards the rest, and the tenants' counters
 	tenants            map[tenantKey]*tenantCounters
 	noRate             map[meter.NoRate]int64
 	estimated, retries int64
 }
 
-// An tenantCounters holds one tenant's counters for a model. It is a [meter.Flow].
+// A tenantCounters holds one tenant's counters for a model. It is a [meter.Flow].
 type tenantCounters struct {
 	model *model
-	// outputTokens is the output tokens. It falls when an excess is taken back, so
-	// what is exported is the most that a scrape has seen.
+	// outputTokens falls when a live estimate proves too high. A counter must not,
+	// so scrapes get exportedOutput, the highest value that any of them has seen.
 	outputTokens   atomic.Int64
 	exportedOutput int64
 

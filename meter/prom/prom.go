@@ -24,7 +24,7 @@ import (
 const (
 	maxLabels  = 2
 	maxTenants = 50
-	// overflow is the label's value for whatever has no place of its own.
+	// overflow is the label's value for whatever is past the limit on series.
 	overflow = "other"
 )
 

@@ -1,9 +1,9 @@
-// Package wire reads the bodies of inference requests and replies.
+// Package wire has what is the same for every inference API: the framing of a
+// reply, and the event that each of its JSON documents becomes.
 //
-// A [Reply] takes bytes as they arrive, undoes compression and framing (SSE,
-// NDJSON or whole JSON), and yields one [Event] for each JSON document,
-// whatever the dialect. A dialect is a table of JSON paths in a file of its
-// own, and a line in [Route]. Nothing here knows of time or of formulas.
+// A [Framer] takes bytes as they arrive, undoes compression, and finds the
+// documents in server-sent events, NDJSON or whole JSON. Package dialect reads
+// each into an [Event]. Nothing here knows of time or of formulas.
 package wire
 
 import "time"
@@ -13,8 +13,8 @@ const MaxChoices = 1024
 
 // An Event is what one JSON document of a reply said.
 type Event struct {
-	// Deltas are those that the event spoke of. Dialects without choices
-	// have one, with index 0.
+	// Deltas has one element for each choice that the event mentions. Dialects
+	// without choices have one, with index 0.
 	Deltas []Delta
 	Usage  Usage
 	// Done marks the dialect's terminator.
@@ -24,7 +24,7 @@ type Event struct {
 	Failed, Rejected bool
 }
 
-// A Delta is one event's news of one of the texts being generated.
+// A Delta is what one event adds to one choice: one of the texts being generated.
 type Delta struct {
 	Index int
 	// Answer and Reasoning are bytes of text. Refusals and tool calls are answer.
@@ -42,11 +42,14 @@ type Delta struct {
 	// HasText is true if there was a string for text, even an empty one.
 	HasText  bool
 	Finished bool
+	// FinishMayLag means that, among several choices, the server may send the
+	// finish long after it made this choice's last token.
+	FinishMayLag bool
 	// Aborted means that the server gave the text up before its end.
 	Aborted bool
 }
 
-// HasOutput reports whether the choice carried anything generated.
+// HasOutput reports whether the delta carried anything generated.
 func (c *Delta) HasOutput() bool { return c.Answer+c.Reasoning+c.TokenIDs > 0 }
 
 // Usage is the server's own counts and times, as of one event.
@@ -58,6 +61,9 @@ type Usage struct {
 	// OneChoice is set by servers that never add their choices up.
 	OneChoice bool
 }
+
+// AllZero reports whether the server gave both input and output as 0.
+func (u *Usage) AllZero() bool { return u.Input == Count{Known: true} && u.Output == u.Input }
 
 // A Count is a number of tokens that the server may have left out.
 type Count struct {

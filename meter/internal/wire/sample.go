@@ -21,6 +21,7 @@ type Sample struct {
 	shift uint // every 2^shift-th block is kept
 }
 
+// Add takes the next piece of a JSON string.
 func (s *Sample) Add(raw []byte) {
 	for len(raw) > 0 && s.Blocks > 0 {
 		period := SampleBlock << s.shift

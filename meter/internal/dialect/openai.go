@@ -1,10 +1,28 @@
-package wire
+package dialect
 
-import "time"
+import (
+	"time"
 
-// openAI is what chat and completions share.
-var openAI = fields{
-	"choices[]":               {Close: (*document).endDelta},
+	"github.com/tpsproxy/tpsproxy/meter/internal/wire"
+)
+
+// This file has what OpenAI's chat and text completions share.
+
+const openAIUsage = "openai"
+
+var openAIRequest = requestFields{
+	"stream": streamFlag,
+	"stop":   stopString,
+	"stop[]": stopString,
+	"echo":   {Value: func(r *Request, v value) { r.Echo = v.IsWord("true") }},
+	"n": {Value: func(r *Request, v value) {
+		n, _ := v.Uint()
+		r.N = int(min(n, wire.MaxChoices))
+	}},
+}
+
+var openAIReply = fields{
+	"choices[]":               {Close: endOpenAIChoice},
 	"choices[].index":         choiceIndex,
 	"choices[].finish_reason": finishReason,
 	"choices[].token_ids[]":   tokenID,
@@ -14,7 +32,6 @@ var openAI = fields{
 	"usage.completion_tokens":                          outputTokens,
 	"usage.completion_tokens_details.reasoning_tokens": reasoningTokens,
 	"usage.reasoning_tokens":                           reasoningTokens, // SGLang
-	"usage.total_tokens":                               count(func(d *document) *Count { return &d.total }),
 
 	// Older vLLM and its derivatives do not wrap their errors.
 	"object": {Once: true, Value: func(d *document, v value) {
@@ -33,12 +50,12 @@ var vllmMetrics = fields{
 	"metrics.generation_time_ms":     duration(time.Millisecond, decodeTime),
 }
 
-func settleOpenAI(d *document) {
-	u := &d.Usage
-	// Gemini leaves thinking out of completion_tokens, but not out of the total.
-	if thinking := d.total.N - u.Input.N - u.Output.N; thinking > 0 && u.Input.N > 0 && u.Output.Known {
-		u.Output.N += thinking
-		u.Reasoning = Count{max(u.Reasoning.N, thinking), true}
-	}
-	settleTimings(d)
+func endOpenAIChoice(d *document) {
+	d.delta.FinishMayLag = true // SGLang holds every finish until the longest choice is over
+	d.endDelta()
+}
+
+func finishOpenAI(d *document) {
+	useTimings(d)
+	dropPlaceholderUsage(d)
 }

@@ -2,7 +2,7 @@ package prom
 
 import "time"
 
-// evictAfter is how long a name must be idle to lose its place to another.
+// evictAfter is how long a name must be idle before another may evict it.
 const evictAfter = 3 * time.Hour
 
 // A labelLimiter gives a bounded number of label values series of their own.
@@ -15,8 +15,8 @@ func newLabelLimiter[K comparable](limit int) labelLimiter[K] {
 	return labelLimiter[K]{limit: limit, lastSeen: map[K]time.Time{}}
 }
 
-// admit reports whether key has a place. When there is none, every key that has
-// been idle for long is evicted to make some.
+// admit reports whether key gets series of its own. At the limit, it first evicts
+// every key that has been idle for evictAfter.
 func (r *labelLimiter[K]) admit(key K, at time.Time, evict func(K)) bool {
 	seen, ok := r.lastSeen[key]
 	if !ok && len(r.lastSeen) >= r.limit {

@@ -29,10 +29,11 @@ const maxTokenBytes = 24
 // An eventModel turns an event's text into tokens. It never changes.
 type eventModel struct {
 	weights [outputFeatures]float64
-	// perEvent is the model's tokens to an event if they are steadily several, or 0.
-	// It stands in for the weights of the classes that are unfamiliar: those that
-	// vocabularies disagree on, and that no counted reply has had much of.
-	perEvent   float64
+	// perEvent is the model's usual tokens per event, if that is steadily well over
+	// one, and else 0. It is used in place of the weights for unfamiliar text.
+	perEvent float64
+	// unfamiliar marks the classes that vocabularies disagree on, and of which this
+	// model's counted replies have had too little to learn from.
 	unfamiliar [wire.Classes]bool
 }
 
@@ -65,15 +66,16 @@ var outputPriors = func() []regress.Prior {
 
 var priorEventModel = &eventModel{weights: [outputFeatures]float64(regress.New(outputPriors).Weights())}
 
-// A textStats is what a reply's events say of its size in tokens, short of a count.
+// textStats describes a reply's text, so that its tokens can be estimated when the
+// server gives no count.
 type textStats struct {
 	features [outputFeatures]float64
 	// exactTokens is the tokens that need no estimate: those that an event listed,
 	// and empty events.
 	exactTokens int
 
-	// unfamiliarBytes of the bytes are of classes that the model has not shown.
-	// usedPerEvent says that an event was given its usual tokens for that.
+	// unfamiliarBytes is the part of bytes in classes that the model has not shown.
+	// usedPerEvent says that an event was therefore estimated by eventModel.perEvent.
 	bytes, unfamiliarBytes int
 	usedPerEvent           bool
 
@@ -88,17 +90,17 @@ type textStats struct {
 }
 
 // add takes an event's output, and returns its tokens by the given model.
-func (h *textStats) add(delta *wire.Delta, model *eventModel) (tokens float64) {
+func (t *textStats) add(delta *wire.Delta, model *eventModel) (tokens float64) {
 	text, weights := &delta.Text, &model.weights
 	many := text.Words > 1
-	if h.stopBytes > 1 {
+	if t.stopBytes > 1 {
 		if many && !text.StartsBlank {
-			h.cutWords++
+			t.cutWords++
 		}
 		// Once words are seen to be cut, only its size can show that a stream has
 		// several tokens to an event.
-		many = many && (!h.lagsBehindTokens() || h.tokensBySize > 1.5*float64(h.events()))
-		h.addSize(text, weights)
+		many = many && (!t.lagsBehindTokens() || t.tokensBySize > 1.5*float64(t.events()))
+		t.addSize(text, weights)
 	}
 
 	group := oneWordBytes
@@ -106,64 +108,64 @@ func (h *textStats) add(delta *wire.Delta, model *eventModel) (tokens float64) {
 		group = manyWordBytes
 	}
 	bytes := delta.Answer + delta.Reasoning
-	h.bytes += bytes
+	t.bytes += bytes
 	for class, n := range text.Bytes {
-		h.features[group+class] += float64(n)
+		t.features[group+class] += float64(n)
 		tokens += weights[group+class] * float64(n)
 		if model.unfamiliar[class] {
-			h.unfamiliarBytes += n
+			t.unfamiliarBytes += n
 		}
 	}
 	// The longest events are buffered text, not one step of the engine.
-	if model.perEvent > 0 && h.unfamiliar() && float64(bytes) <= maxTokenBytes*model.perEvent {
-		tokens, h.usedPerEvent = model.perEvent, true
+	if model.perEvent > 0 && t.unfamiliar() && float64(bytes) <= maxTokenBytes*model.perEvent {
+		tokens, t.usedPerEvent = model.perEvent, true
 	}
-	h.features[toolCallCount] += float64(delta.ToolCalls)
+	t.features[toolCallCount] += float64(delta.ToolCalls)
 	return tokens + weights[toolCallCount]*float64(delta.ToolCalls)
 }
 
-func (h *textStats) addSize(text *wire.Text, weights *[outputFeatures]float64) {
+func (t *textStats) addSize(text *wire.Text, weights *[outputFeatures]float64) {
 	const firstByte = 0.3 // of a cut word, which starts no token
-	h.tokensBySize += firstByte
+	t.tokensBySize += firstByte
 	for class := wire.First + 1; class < wire.Classes; class++ {
-		h.tokensBySize += weights[manyWordBytes+class] * float64(text.Bytes[class])
+		t.tokensBySize += weights[manyWordBytes+class] * float64(text.Bytes[class])
 	}
 }
 
-func (h *textStats) oneWordEvents() int  { return int(h.features[oneWordBytes+wire.First]) }
-func (h *textStats) manyWordEvents() int { return int(h.features[manyWordBytes+wire.First]) }
-func (h *textStats) events() int         { return h.oneWordEvents() + h.manyWordEvents() }
+func (t *textStats) oneWordEvents() int  { return int(t.features[oneWordBytes+wire.First]) }
+func (t *textStats) manyWordEvents() int { return int(t.features[manyWordBytes+wire.First]) }
+func (t *textStats) events() int         { return t.oneWordEvents() + t.manyWordEvents() }
 
-func (h *textStats) unfamiliar() bool { return 3*h.unfamiliarBytes > h.bytes }
+func (t *textStats) unfamiliar() bool { return 3*t.unfamiliarBytes > t.bytes }
 
 // wordByWord reports whether the stream looks like a token to an event. It
 // allows for a few events that a busy server merged.
-func (h *textStats) wordByWord() bool { return 10*h.manyWordEvents() <= h.events() }
+func (t *textStats) wordByWord() bool { return 10*t.manyWordEvents() <= t.events() }
 
 // lagsBehindTokens reports whether the text visibly lagged behind the tokens.
-func (h *textStats) lagsBehindTokens() bool { return 5*h.cutWords > h.events() }
+func (t *textStats) lagsBehindTokens() bool { return 5*t.cutWords > t.events() }
 
-func (h *textStats) manyWordTextBytes() (sum float64) {
-	for _, n := range h.features[manyWordBytes:toolCallCount] {
+func (t *textStats) manyWordTextBytes() (sum float64) {
+	for _, n := range t.features[manyWordBytes:toolCallCount] {
 		sum += n
 	}
 	return sum
 }
 
-func (h *textStats) bytesOf(class wire.Class) float64 {
-	return h.features[oneWordBytes+class] + h.features[manyWordBytes+class]
+func (t *textStats) bytesOf(class wire.Class) float64 {
+	return t.features[oneWordBytes+class] + t.features[manyWordBytes+class]
 }
 
 // characterSize is the mean bytes of a character.
-func (h *textStats) characterSize() float64 {
+func (t *textStats) characterSize() float64 {
 	bytes, characters := 1.0, 1.0
 	for class := wire.First + 1; class < wire.Classes; class++ {
-		bytes, characters = bytes+h.bytesOf(class), characters+h.bytesOf(class)/float64(class.Size())
+		bytes, characters = bytes+t.bytesOf(class), characters+t.bytesOf(class)/float64(class.Size())
 	}
 	return bytes / characters
 }
 
-func (h *textStats) mostlyASCII() bool { return h.characterSize() < 1.1 }
+func (t *textStats) mostlyASCII() bool { return t.characterSize() < 1.1 }
 
 // maxTokensPerByte is a generous bound on tokensPerByte, in any vocabulary. Digits
 // get over one, for the blanks between them.
@@ -174,10 +176,10 @@ var maxTokensPerByte = [wire.Classes]float64{
 
 // maxTokens is a generous bound on the tokens in so many of the events and
 // bytes. Any beyond it were never shown.
-func (h *textStats) maxTokens(events, bytes int) float64 {
+func (t *textStats) maxTokens(events, bytes int) float64 {
 	tokens, classified := maxTokensPerByte[wire.Letter], 1.0
 	for class := wire.First + 1; class < wire.Classes; class++ {
-		n := h.bytesOf(class)
+		n := t.bytesOf(class)
 		tokens, classified = tokens+n*maxTokensPerByte[class], classified+n
 	}
 	return max(2*float64(events), float64(bytes)*tokens/classified) + 16

@@ -1,4 +1,4 @@
-package wire
+package dialect
 
 import (
 	"net/http"
@@ -7,8 +7,8 @@ import (
 	"github.com/tpsproxy/tpsproxy/internal/common/jsonscan"
 )
 
-// errorSource is whose fault an error inside a 200 is, by its own account. A higher
-// value overrules a lower one.
+// errorSource is whose fault an error inside a 200 says that it is. Where its
+// members disagree, the higher value wins.
 type errorSource uint8
 
 const (

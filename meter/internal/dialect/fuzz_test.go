@@ -1,4 +1,4 @@
-package wire
+package dialect
 
 import (
 	"bytes"
@@ -9,17 +9,19 @@ import (
 	"strings"
 	"testing"
 	"unicode/utf8"
+
+	"github.com/tpsproxy/tpsproxy/meter/internal/wire"
 )
 
 // transcript is everything that a reply yields when it comes in such pieces.
 func transcript(d *Dialect, contentType string, body []byte, step int) (events []string, text string) {
-	r := Reply{Sample: Sample{Blocks: 2}}
-	r.Open(d, contentType, "", func(e *Event) { events = append(events, fmt.Sprintf("%+v", *e)) })
+	r := Reply{Sample: wire.Sample{Blocks: 2}}
+	r.Open(d, contentType, "", func(e *wire.Event) { events = append(events, fmt.Sprintf("%+v", *e)) })
 	for piece := range slices.Chunk(body, step) {
 		r.Write(piece)
 	}
 	text, _ = r.Sample.Text()
-	return append(events, fmt.Sprint(r.ID, r.Model, r.FinishReason, r.Endpoint, r.Streamed, r.Whole(), r.Err())), text
+	return append(events, fmt.Sprint(r.ID, r.Model, r.FinishReason, r.Dialect.Endpoint, r.Streamed, r.Whole(), r.Err())), text
 }
 
 func checkAnySplit(t *testing.T, d *Dialect, contentType string, body []byte, step uint8) {
@@ -95,9 +97,9 @@ func fuzzDialect(f *testing.F, d *Dialect, inputPath string, seeds ...string) {
 		}
 		var (
 			r     Reply
-			usage Usage
+			usage wire.Usage
 		)
-		r.Open(d, "application/json", "", func(e *Event) { usage = e.Usage })
+		r.Open(d, "application/json", "", func(e *wire.Event) { usage = e.Usage })
 		if r.Write(document); !r.Whole() {
 			t.Fatal("valid JSON was not read to its end")
 		}
@@ -108,7 +110,7 @@ func fuzzDialect(f *testing.F, d *Dialect, inputPath string, seeds ...string) {
 			t.Errorf("model is %q, want %q", r.Model, model)
 		}
 		synonyms := bytes.Count(document, []byte("input_tokens")) + bytes.Count(document, []byte("prompt_eval_count")) + bytes.Count(document, []byte("prompt_tokens"))
-		if n, ok := as[float64](root.at(inputPath)); ok && synonyms <= 1 && n >= 0 && n <= maxCount && n == float64(int(n)) && usage.Input != (Count{int(n), true}) {
+		if n, ok := as[float64](root.at(inputPath)); ok && synonyms <= 1 && n >= 0 && n <= maxCount && n == float64(int(n)) && usage.Input != (wire.Count{N: int(n), Known: true}) {
 			t.Errorf("input is %v, want %v", usage.Input, n)
 		}
 	})
@@ -154,7 +156,7 @@ func FuzzRequest(f *testing.F) {
 	f.Add([]byte(`{"messages":[{"content":"\"stream\":false"},{"content":[{"type":"text","text":"b"}]}],"model":"m","stream":true}`), uint8(0))
 	f.Add([]byte(`{"prompt":["a",[1],2],"echo":true,"stream":null,"tools":[{}]}`), uint8(3))
 	f.Fuzz(func(t *testing.T, body []byte, step uint8) {
-		r := Request{Sample: Sample{Blocks: 2}}
+		r := Request{Sample: wire.Sample{Blocks: 2}}
 		r.Open(chat)
 		for piece := range slices.Chunk(body, int(step)+1) {
 			r.Write(piece)

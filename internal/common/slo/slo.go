@@ -1,0 +1,64 @@
+// Package slo holds the rules by which requests are judged against their targets
+// and sorted into classes. The meter, the metrics, the report, the live page and
+// the sweep all use these, so that they agree.
+package slo
+
+import (
+	"math"
+	"time"
+)
+
+// The targets of a model that has none of its own.
+const (
+	DefaultTPS  = 10
+	DefaultTTFT = 2 * time.Second
+)
+
+// A Verdict is how a request did against one target, as a record spells it.
+type Verdict string
+
+// The verdicts.
+const (
+	NotJudged Verdict = ""
+	Met       Verdict = "met"
+	Missed    Verdict = "missed"
+)
+
+// SpeedCounts reports whether the speed of a record with this no_rate says
+// anything of the engine. A slow client can hold the engine back, so even the
+// engine's own rate is then left out of verdicts and percentiles.
+func SpeedCounts[S ~string](noRate S) bool { return noRate != "slow_client" }
+
+// Abandoned reports whether a record with this outcome and no_rate was given up,
+// or failed through no fault of its own, before it had any output.
+func Abandoned[O, N ~string](outcome O, noRate N) bool {
+	return outcome != "ok" && outcome != "client_error" && noRate == "no_output"
+}
+
+// JudgeSpeed sets a speed, which is NaN if unknown, against its target.
+func JudgeSpeed[F float32 | float64](tps, target F) Verdict {
+	switch {
+	case math.IsNaN(float64(tps)):
+		return NotJudged
+	case tps < target:
+		return Missed
+	}
+	return Met
+}
+
+// JudgeTTFT sets a time to the first token, which is NaN if there was none,
+// against its target. An abandoned stream has missed if it lasted past the target.
+// If it ended sooner, it is not judged.
+func JudgeTTFT[F float32 | float64](ttft F, abandonedStream bool, duration, target F) Verdict {
+	switch {
+	case ttft <= target:
+		return Met
+	case ttft > target, abandonedStream && duration > target:
+		return Missed
+	}
+	return NotJudged
+}
+
+// WithinBudget reports whether at most 5% of the requests were bad. For speed,
+// that is the same as P5 meeting the target.
+func WithinBudget(bad, requests int) bool { return 20*bad <= requests }
