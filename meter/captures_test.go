@@ -88,7 +88,7 @@ func TestCapturesGiveTheTrueCounts(t *testing.T) {
 			}
 			if most, ok := uncountedCaptures[c.name]; ok {
 				if expect(t, r, want+" token_source=estimate"); math.Abs(float64(*r.OutputTokens-*c.Truth.Output)) > most {
-					t.Errorf("estimated %d tokens of %d", *r.OutputTokens, *c.Truth.Output)
+					t.Errorf("estimated %d tokens, want %d within %v", *r.OutputTokens, *c.Truth.Output, most)
 				}
 				return
 			}
@@ -129,9 +129,13 @@ func TestCapturesGiveTheGoldenRecords(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
+	all := strings.ReplaceAll(string(text), "\r\n", "\n")
 	for _, line := range got {
-		if !strings.Contains(strings.ReplaceAll(string(text), "\r\n", "\n"), line) {
-			t.Errorf("not in %s: %s", golden, line)
+		if !strings.Contains(all, line) {
+			name, record, _ := strings.Cut(line, " ")
+			_, want, _ := strings.Cut("\n"+all, "\n"+name+" ")
+			want, _, _ = strings.Cut(want, "\n")
+			t.Errorf("%s differs from %s:\n got %swant %s", name, golden, record, want)
 		}
 	}
 }

@@ -279,7 +279,7 @@ func TestTargetsAreByModel(t *testing.T) {
 		return map[string]meter.Targets{"m": {OutputTPS: 50, TTFT: time.Second}}[model]
 	}})
 	if r := b.play(script{reads: steady(51, 1, 2)}); !r.Good() {
-		t.Errorf("a request exactly on both targets is not goodput: %+v", r)
+		t.Errorf("a request exactly on both targets is not goodput: outcome %q, speed %q, TTFT %q", r.Outcome, r.SpeedVerdict, r.TTFTVerdict)
 	}
 	r := b.play(script{reads: steady(50, 1.1, 2.1)})
 	if expect(t, r, "slo_output_tps=missed slo_ttft=missed target_tps=50 target_ttft_s=1"); r.Good() {

@@ -5,6 +5,7 @@ import (
 	"compress/gzip"
 	"compress/zlib"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"math/rand/v2"
@@ -88,8 +89,8 @@ func compress(t *testing.T, reads []read, open func(io.Writer) compressor) []rea
 		if i == len(reads)-1 {
 			end = w.Close
 		}
-		if err != nil || end() != nil {
-			t.Fatal("compression failed")
+		if err = errors.Join(err, end()); err != nil {
+			t.Fatal(err)
 		}
 		reads[i].data = string(out.Next(out.Len()))
 	}
@@ -152,7 +153,8 @@ func TestAnySplitGivesTheSameCounts(t *testing.T) {
 	summary := func(s script) string {
 		b := newBench(meter.Config{})
 		r := b.play(s)
-		return fmt.Sprint(value(r.InputTokens), value(r.CachedTokens), value(r.OutputTokens), value(r.ReasoningTokens), value(r.Events),
+		return fmt.Sprintf("input=%d cached=%d output=%d reasoning=%d events=%d choices=%d source=%q outcome=%q finish=%q model=%q id=%q live=%d",
+			value(r.InputTokens), value(r.CachedTokens), value(r.OutputTokens), value(r.ReasoningTokens), value(r.Events),
 			r.Choices, r.TokenSource, r.Outcome, r.FinishReason, r.Model, r.ID, b.tokens)
 	}
 	for name, s := range scripts {
@@ -185,11 +187,18 @@ func FuzzExchange(f *testing.F) {
 				t.Fatal(err)
 			}
 		}
-		if line, err := json.Marshal(r); err != nil || bytes.Contains(line, []byte(`_s":-`)) || bytes.Contains(line, []byte(`_tokens":-`)) {
-			t.Fatalf("record %s: %v", line, err)
+		line, err := json.Marshal(r)
+		if err != nil {
+			t.Fatal(err)
 		}
-		if b.tokens != value(r.OutputTokens) || r.Endpoint != "other" && r.OutputTPS == nil && r.NoRate == "" {
-			t.Fatalf("%d live tokens, and the record is %+v", b.tokens, r)
+		if bytes.Contains(line, []byte(`_s":-`)) || bytes.Contains(line, []byte(`_tokens":-`)) {
+			t.Fatalf("a time or a count is negative: %s", line)
+		}
+		if b.tokens != value(r.OutputTokens) {
+			t.Fatalf("the live count settled at %d, and the record is %s", b.tokens, line)
+		}
+		if r.Endpoint != "other" && r.OutputTPS == nil && r.NoRate == "" {
+			t.Fatalf("the record has neither output_tps nor no_rate: %s", line)
 		}
 	})
 }

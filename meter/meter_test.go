@@ -29,8 +29,12 @@ func TestStatesInFlight(t *testing.T) {
 	feed(x, read{at: 1, data: role})
 	check(20, meter.StateWaiting)
 	feed(x, repeat(301, 20, 26, word)...)
-	if s := check(26, meter.StateStreaming); s.OutputTokens != 301 || *s.RecentTPS < 49 || *s.RecentTPS > 51 || !s.FirstOutput.Equal(at(20)) {
-		t.Errorf("got %+v at %v a second, want 301 tokens at 50", s, *s.RecentTPS)
+	s := check(26, meter.StateStreaming)
+	if s.OutputTokens != 301 || *s.RecentTPS < 49 || *s.RecentTPS > 51 {
+		t.Errorf("got %d tokens at %v a second, want 301 at 49 to 51", s.OutputTokens, *s.RecentTPS)
+	}
+	if !s.FirstOutput.Equal(at(20)) {
+		t.Errorf("the first output is at %v, want %v", s.FirstOutput, at(20))
 	}
 	feed(x, repeat(12, 26.5, 32, word)...)
 	check(32, meter.StateSlow)
@@ -52,8 +56,9 @@ func TestStatesInFlight(t *testing.T) {
 	x.End(nil, at(1))
 	x = b.begin(script{path: "/api/chat", body: wholeChat, status: -1})
 	check(1, meter.StateWaiting) // Ollama streams unless told not to
-	if x.End(nil, at(1)); len(b.InFlight(at(2))) != 0 {
-		t.Error("a request is in flight after its end")
+	x.End(nil, at(1))
+	if all := b.InFlight(at(2)); len(all) != 0 {
+		t.Errorf("in flight after its end: %+v", all)
 	}
 	b.Wait()
 }
@@ -62,7 +67,7 @@ func TestEventsOfManyTokensAreNotSlow(t *testing.T) {
 	b := newBench(meter.Config{})
 	feed(b.begin(script{}), repeat(31, 1, 7, text(strings.Repeat(" word", 4)))...)
 	if s := b.InFlight(at(7))[0]; s.State != meter.StateStreaming {
-		t.Errorf("20 tokens a second in 5 events is %s", s.State)
+		t.Errorf("20 tokens a second in 5 events is %s, want %s", s.State, meter.StateStreaming)
 	}
 }
 
@@ -82,18 +87,26 @@ func TestAClientCannotNameTheModel(t *testing.T) {
 
 func TestHeaders(t *testing.T) {
 	b := newBench(meter.Config{Upstream: "u", Instance: "i", LabelHeaders: map[string]string{"tenant": "X-Tenant"}})
-	r := b.play(script{reads: steady(5, 1, 2), header: http.Header{
-		"Traceparent":             {"00-4bf92f3577b34da6a3ce929d0e0e4736-00f067aa0ba902b7-01"},
-		"X-Stainless-Retry-Count": {"2"},
-		"X-Tenant":                {"a\xff" + strings.Repeat("世", 1000)},
-	}})
-	expect(t, r, "trace_id=4bf92f3577b34da6a3ce929d0e0e4736 retry=2 upstream=u instance=i v=1")
-	if tenant := r.Labels["tenant"]; !utf8.ValidString(tenant) || len(tenant) > 128 || !strings.HasPrefix(tenant, "a\uFFFD世") {
-		t.Errorf("tenant is %q", tenant)
-	}
-	expect(t, b.play(script{reads: steady(5, 1, 2), header: http.Header{
-		"Traceparent": {"00-4bf92f3577b34da6<script>0e0e4736-00f067aa0ba902b7-01"}, "X-Stainless-Retry-Count": {"-1"},
-	}}), "trace_id=- retry=- labels=-")
+	t.Run("are recorded, and a label is cleaned", func(t *testing.T) {
+		r := b.play(script{reads: steady(5, 1, 2), header: http.Header{
+			"Traceparent":             {"00-4bf92f3577b34da6a3ce929d0e0e4736-00f067aa0ba902b7-01"},
+			"X-Stainless-Retry-Count": {"2"},
+			"X-Tenant":                {"a\xff" + strings.Repeat("世", 1000)},
+		}})
+		expect(t, r, "trace_id=4bf92f3577b34da6a3ce929d0e0e4736 retry=2 upstream=u instance=i v=1")
+		tenant := r.Labels["tenant"]
+		if len(tenant) > 128 {
+			t.Errorf("the tenant has %d bytes, want at most 128", len(tenant))
+		}
+		if want := "a\uFFFD世"; !utf8.ValidString(tenant) || !strings.HasPrefix(tenant, want) {
+			t.Errorf("the tenant is %q, want valid UTF-8 that starts with %q", tenant, want)
+		}
+	})
+	t.Run("are left out if malformed or absent", func(t *testing.T) {
+		expect(t, b.play(script{reads: steady(5, 1, 2), header: http.Header{
+			"Traceparent": {"00-4bf92f3577b34da6<script>0e0e4736-00f067aa0ba902b7-01"}, "X-Stainless-Retry-Count": {"-1"},
+		}}), "trace_id=- retry=- labels=-")
+	})
 }
 
 func TestNoContentReachesARecord(t *testing.T) {
@@ -103,7 +116,7 @@ func TestNoContentReachesARecord(t *testing.T) {
 		reads: closing(repeat(9, 1, 2, text("secret")), data(`{"error":{"message":"secret"}}`)),
 	})
 	if line, _ := json.Marshal(r); strings.Contains(string(line)+fmt.Sprint(b.errors), "secret") {
-		t.Errorf("%s %v", line, b.errors)
+		t.Errorf("content is in the record %s or the errors %v", line, b.errors)
 	}
 }
 
@@ -171,8 +184,11 @@ func TestAPanicCostsOneMeasurement(t *testing.T) {
 	b.Observe(meter.Observer{Flow: func(meter.Source) meter.Flow { return panickingFlow{} }})
 	expect(t, b.play(script{reads: steady(21, 1, 2)}), "no_rate=unmeasured outcome=ok output_tps=-")
 	expect(t, b.play(script{reads: steady(1, 1, 1)}), "no_rate=too_short")
-	if len(b.errors) != 1 || len(b.InFlight(at(3))) != 0 {
-		t.Errorf("errors %v, in flight %v", b.errors, b.InFlight(at(3)))
+	if len(b.errors) != 1 {
+		t.Errorf("errors are %v, want one", b.errors)
+	}
+	if all := b.InFlight(at(3)); len(all) != 0 {
+		t.Errorf("still in flight: %+v", all)
 	}
 }
 
@@ -216,8 +232,12 @@ func TestHugeBodiesTakeBoundedMemory(t *testing.T) {
 				x.ReplyBody(tail, at(1))
 				x.End(nil, at(1))
 			})
-			if expect(t, b.last(), c.want+" outcome=ok"); used > 64<<10 || len(b.last().Model) > 256 || !utf8.ValidString(b.last().Model) {
-				t.Errorf("allocated %d bytes; the model is %q", used, b.last().Model)
+			expect(t, b.last(), c.want+" outcome=ok")
+			if used > 64<<10 {
+				t.Errorf("allocated %d bytes, want at most 64 KiB", used)
+			}
+			if model := b.last().Model; len(model) > 256 || !utf8.ValidString(model) {
+				t.Errorf("the model is %.300q, of %d bytes; want valid UTF-8 of at most 256", model, len(model))
 			}
 		})
 	}
@@ -230,7 +250,7 @@ func TestMemoryDoesNotGrowWithAStream(t *testing.T) {
 			x.ReplyBody(event, at(float64(i)/50))
 		}
 	}); used > 16<<10 {
-		t.Errorf("100,000 events allocated %d bytes", used)
+		t.Errorf("100,000 events allocated %d bytes, want at most 16 KiB", used)
 	}
 }
 

@@ -299,7 +299,7 @@ func TestProfilesTakeBoundedMemory(t *testing.T) {
 	flood(0)
 	before := liveHeap()
 	if flood(2000); liveHeap() > before+1<<20 {
-		t.Errorf("2,000 more models took %d bytes", liveHeap()-before)
+		t.Errorf("2,000 more models took %d bytes, want at most 1 MiB", liveHeap()-before)
 	}
 	b.Wait()
 }

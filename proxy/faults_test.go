@@ -23,8 +23,12 @@ func checkRefusal(t *testing.T, got result, status int) {
 		Error struct{ Message, Type, Code string }
 	}
 	err := json.Unmarshal([]byte(got.body), &body)
-	if got.status != status || err != nil || body.Error.Message == "" || body.Error.Code == "" || strings.Contains(got.body, "127.0.0.1") {
-		t.Errorf("got %+v, want a %d with an error that names no address", got, status)
+	checkEqual(t, "the status", got.status, status)
+	if err != nil || body.Error.Message == "" || body.Error.Code == "" {
+		t.Errorf("got %v, want a JSON error with a message and a code (decoding: %v)", got, err)
+	}
+	if strings.Contains(got.body, "127.0.0.1") {
+		t.Errorf("the error names an address: %s", got.body)
 	}
 }
 
@@ -36,15 +40,21 @@ func TestAnUpstreamThatIsDownAndComesBack(t *testing.T) {
 		cfg.OnUpstreamError = func(err error) { causes <- err }
 	})
 	checkRefusal(t, f.post(strings.NewReader("body")), 502)
-	if cause, tap := receive(t, causes), receive(t, f.ended); !strings.Contains(cause.Error(), "refused") || tap.status != 502 || tap.cause == nil || tap.request.String() != "body" {
-		t.Errorf("the cause is %v, and the tap saw %+v", cause, tap)
+	if cause := receive(t, causes); !strings.Contains(cause.Error(), "refused") {
+		t.Errorf("the reported cause is %v, want a refused connection", cause)
+	}
+	tap := receive(t, f.ended)
+	checkEqual(t, "the tap's status", tap.status, 502)
+	checkEqual(t, "the tap's request", tap.request.String(), "body")
+	if tap.cause == nil {
+		t.Error("the tap ended with no cause")
 	}
 
 	back := &httptest.Server{Listener: must(net.Listen("tcp", l.Addr().String())), Config: &http.Server{Handler: http.NotFoundHandler()}}
 	back.Start()
 	defer back.Close()
 	if got := f.post(nil); got.status != 404 {
-		t.Errorf("got %+v", got)
+		t.Errorf("with the upstream back, got %v, want its 404", got)
 	}
 }
 
@@ -56,7 +66,7 @@ func TestAnUpstreamWhoseNameDoesNotResolve(t *testing.T) {
 	}}).DialContext
 	checkRefusal(t, f.post(nil), 502)
 	if cause := receive(t, f.ended).cause; !strings.Contains(fmt.Sprint(cause), "lookup engine.invalid") {
-		t.Errorf("the cause is %v", cause)
+		t.Errorf("the cause is %v, want a failed lookup", cause)
 	}
 }
 
@@ -70,12 +80,15 @@ func TestAnUpstreamThatDiesIsNeverACleanEnd(t *testing.T) {
 		for client, got := range map[string]result{
 			"HTTP/1.1": f.post(nil), "HTTP/1.0": f.raw(t, "GET / HTTP/1.0\r\n\r\n"), "HTTP/2": newFront(t, upstream, overHTTP2).post(nil),
 		} {
-			if got.err == nil || client == "HTTP/1.1" && got.body != "half" {
-				t.Errorf("%s, %.14s: got %+v", client, reply, got)
+			if got.err == nil {
+				t.Errorf("%s, %.14s: got %v, want an error", client, reply, got)
+			}
+			if client == "HTTP/1.1" && got.body != "half" {
+				t.Errorf("%s, %.14s: the body is %q, want half", client, reply, got.body)
 			}
 		}
 		if cause := receive(t, f.ended).cause; cause == nil || errors.Is(cause, context.Canceled) {
-			t.Errorf("the cause is %v", cause)
+			t.Errorf("%.14s: the cause is %v, want the upstream's failure", reply, cause)
 		}
 	}
 }
@@ -99,8 +112,11 @@ func TestAClientThatLeavesCancelsTheUpstream(t *testing.T) {
 				must(from.ReadString('!'))
 			}
 			_ = c.Close()
-			if err, tap := receive(t, left), receive(t, f.ended); !errors.Is(err, io.EOF) || !errors.Is(tap.cause, context.Canceled) {
-				t.Errorf("the upstream saw %v, and the tap %v", err, tap.cause)
+			if err := receive(t, left); !errors.Is(err, io.EOF) {
+				t.Errorf("the upstream saw %v, want EOF", err)
+			}
+			if cause := receive(t, f.ended).cause; !errors.Is(cause, context.Canceled) {
+				t.Errorf("the tap saw %v, want %v", cause, context.Canceled)
 			}
 		})
 	}
@@ -111,8 +127,9 @@ func TestABrokenUploadIsTheClientsFault(t *testing.T) {
 	checkRefusal(t, f.raw(t, "POST / HTTP/1.1\r\nHost: a\r\nTransfer-Encoding: chunked\r\n\r\nzz\r\n"), 400)
 	receive(t, f.ended)
 	c, _ := f.dial(t, "POST / HTTP/1.1\r\nHost: a\r\nContent-Length: 9\r\n\r\nhalf")
-	if _ = c.Close(); !errors.Is(receive(t, f.ended).cause, context.Canceled) {
-		t.Error("a client that left in mid-upload was not blamed")
+	_ = c.Close()
+	if cause := receive(t, f.ended).cause; !errors.Is(cause, context.Canceled) {
+		t.Errorf("a client left in mid-upload, and the cause is %v, want %v", cause, context.Canceled)
 	}
 }
 
@@ -126,9 +143,11 @@ func TestARefusalOfAnUploadGetsThrough(t *testing.T) {
 		for _, version := range []string{"1.1", "1.0"} {
 			for _, sent := range []int{16e6, 16e6, 16e6, 3} { // the last waits for the reply
 				c, from := f.dial(t, "POST / HTTP/"+version+"\r\nHost: a\r\nContent-Length: 16000000\r\n\r\n")
-				_, err := c.Write(make([]byte, sent))
-				if got := collect(http.ReadResponse(from, nil)); err != nil || got.err != nil || got.status != 413 || got.body != "too big" {
-					t.Fatalf("HTTP/%s, %.14s: %v, then %+v", version, reply, err, got)
+				if _, err := c.Write(make([]byte, sent)); err != nil {
+					t.Fatalf("HTTP/%s, %.14s: writing %d bytes: %v", version, reply, sent, err)
+				}
+				if got := collect(http.ReadResponse(from, nil)); got.err != nil || got.status != 413 || got.body != "too big" {
+					t.Fatalf("HTTP/%s, %.14s: after %d bytes got %v, want the whole 413", version, reply, sent, got)
 				}
 				_ = c.Close()
 			}
@@ -142,7 +161,7 @@ func TestOnlyTheUpstreamIsEverReached(t *testing.T) {
 	host := strings.TrimPrefix(other, "http://")
 	for target, want := range map[string]string{other + "/a?b": "/a?b", "//" + host + "/a%2F": "//" + host + "/a%2F", other: "/"} {
 		if got := f.raw(t, "GET "+target+" HTTP/1.1\r\nHost: "+host+"\r\n\r\n"); got.body != want {
-			t.Errorf("%s: got %+v", target, got)
+			t.Errorf("%s: got %v, want the body %q", target, got, want)
 		}
 	}
 	checkRefusal(t, f.raw(t, "CONNECT "+host+" HTTP/1.1\r\nHost: "+host+"\r\n\r\n"), 405)
@@ -180,10 +199,10 @@ func TestAPanicInATapHarmsNoRequest(t *testing.T) {
 			}
 		})
 		if got := f.post(strings.NewReader("intact")); got.body != "intact" || got.err != nil {
-			t.Errorf("%s: got %+v", method, got)
+			t.Errorf("%s: got %v, want the echo and no error", method, got)
 		}
 		if err := receive(t, panics); !strings.Contains(err.Error(), "a bug in "+method) || len(panics) > 0 {
-			t.Errorf("%s: reported %v, and %d more", method, err, len(panics))
+			t.Errorf("%s: reported %v, and %d more; want this panic alone", method, err, len(panics))
 		}
 	}
 }
@@ -225,13 +244,13 @@ func TestAConnectionIsReusedOnlyWhenNoEngineClosesIt(t *testing.T) {
 			f.proxy.conns.now = time.now
 			for range 20 {
 				if got := f.post(strings.NewReader("{}")); got.body != "ok" {
-					t.Fatalf("got %+v", got)
+					t.Fatalf("got %v, want the body ok", got)
 				}
 				receive(t, f.ended)
 				time.advance(c.spacing)
 			}
 			if n := connections.Load(); n > c.connectionsAtTheMost {
-				t.Errorf("%d connections", n)
+				t.Errorf("%d connections, want at most %d", n, c.connectionsAtTheMost)
 			}
 		})
 	}
@@ -263,7 +282,7 @@ func TestARequestThatWasNotWrittenGetsANewConnection(t *testing.T) {
 		t.Fatal(err)
 	}
 	if got := f.post(strings.NewReader("second")); got.body != "second" {
-		t.Errorf("got %+v", got)
+		t.Errorf("got %v, want the echo of the second request", got)
 	}
 }
 

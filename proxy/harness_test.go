@@ -3,6 +3,7 @@ package proxy
 import (
 	"bufio"
 	"bytes"
+	"fmt"
 	"io"
 	"net"
 	"net/http"
@@ -109,6 +110,11 @@ type result struct {
 	err             error
 }
 
+// String shows the error's text, where %+v would show its address.
+func (r result) String() string {
+	return fmt.Sprintf("status %d, header %v, trailer %v, body %q, error %v", r.status, r.header, r.trailer, r.body, r.err)
+}
+
 func collect(reply *http.Response, err error) result {
 	if err != nil {
 		return result{err: err}
@@ -140,6 +146,13 @@ func must[T any](v T, err error) T {
 		panic(err)
 	}
 	return v
+}
+
+func checkEqual[T comparable](t *testing.T, what string, got, want T) {
+	t.Helper()
+	if got != want {
+		t.Errorf("%s is %#v, want %#v", what, got, want)
+	}
 }
 
 func receive[T any](t *testing.T, c <-chan T) (v T) {

@@ -42,7 +42,7 @@ func TestIdleConnectionsAreLetGoBeforeAnEngineWouldCloseThem(t *testing.T) {
 		}
 		for range streams {
 			if took := <-idled; took < idleLimit || took >= 5*time.Second {
-				t.Errorf("a connection was kept for %s", took)
+				t.Errorf("a connection was kept for %s, want at least %s and under 5s", took, idleLimit)
 			}
 		}
 	})

@@ -44,15 +44,18 @@ func TestRepliesAreUnbuffered(t *testing.T) {
 				}, func(_ *Config, s *httptest.Server) { s.EnableHTTP2 = http2 })
 
 				reply, err := f.Client().Get(f.URL) // the headers come alone
-				if err != nil || (reply.ProtoMajor == 2) != http2 {
-					t.Fatal(reply, err)
+				if err != nil {
+					t.Fatal(err)
 				}
 				defer reply.Body.Close()
+				if (reply.ProtoMajor == 2) != http2 {
+					t.Fatalf("the reply came over %s", reply.Proto)
+				}
 				for range pieces {
 					next <- true
 					got := make([]byte, len(piece))
 					if _, err := io.ReadFull(reply.Body, got); err != nil || string(got) != piece {
-						t.Fatalf("%q, %v", got, err)
+						t.Fatalf("read %q, %v; want %q", got, err, piece)
 					}
 				}
 			})
@@ -92,40 +95,50 @@ func TestARequestArrivesAsItWasSent(t *testing.T) {
 		send(c, "HTTP/1.1 204 No Content\r\nConnection: close\r\n\r\n")
 	})
 	f := newFront(t, upstream)
-	for _, line := range []string{
-		"GET /", "GET /metrics", "PURGE /a//b/../c/", "GET //a", "GET /a%2Fb%7e", "GET /a|b{\"é\"}", "GET /a?", "GET /a?x=%zz;y&&z=1+2", "OPTIONS *",
-	} {
-		f.raw(t, line+" HTTP/1.1\r\nHost: a\r\n\r\n")
-		r := receive(t, seen)
-		if got := r.Method + " " + r.RequestURI; got != line || !reflect.DeepEqual(r.Header, http.Header{"X-Forwarded-For": {"127.0.0.1"}}) {
-			t.Errorf("%s arrived as %s with %v", line, got, r.Header)
+	t.Run("the request line", func(t *testing.T) {
+		for _, line := range []string{
+			"GET /", "GET /metrics", "PURGE /a//b/../c/", "GET //a", "GET /a%2Fb%7e", "GET /a|b{\"é\"}", "GET /a?", "GET /a?x=%zz;y&&z=1+2", "OPTIONS *",
+		} {
+			f.raw(t, line+" HTTP/1.1\r\nHost: a\r\n\r\n")
+			r := receive(t, seen)
+			checkEqual(t, "the request line", r.Method+" "+r.RequestURI, line)
+			if want := (http.Header{"X-Forwarded-For": {"127.0.0.1"}}); !reflect.DeepEqual(r.Header, want) {
+				t.Errorf("%s arrived with %v, want %v", line, r.Header, want)
+			}
 		}
-	}
+	})
 
-	f.raw(t, "POST / HTTP/1.1\r\nHost: a\r\nAuthorization: Bearer k\r\nX-Twice: 1\r\nX-Twice: 2\r\nX-Forwarded-For: 10.0.0.1\r\n"+
-		"X-Forwarded-Proto: https\r\nForwarded: for=x\r\nConnection: X-Hop\r\nX-Hop: 1\r\nContent-Length: 4\r\n\r\nbody")
-	r, want := receive(t, seen), http.Header{
-		"Authorization": {"Bearer k"}, "X-Twice": {"1", "2"}, "X-Forwarded-For": {"10.0.0.1, 127.0.0.1"},
-		"X-Forwarded-Proto": {"https"}, "Forwarded": {"for=x"}, "Content-Length": {"4"},
-	}
-	if body := string(must(io.ReadAll(r.Body))); !reflect.DeepEqual(r.Header, want) || "http://"+r.Host != upstream || body != "body" {
-		t.Errorf("got %s, %v, %q", r.Host, r.Header, body)
-	}
-
-	f = newFront(t, upstream+"/base", func(cfg *Config, _ *httptest.Server) { cfg.PreserveHost = true })
-	for _, path := range []string{"/v1/x?q", "/a%2Fb"} {
-		f.raw(t, "GET "+path+" HTTP/1.1\r\nHost: public.example\r\n\r\n")
-		if r := receive(t, seen); r.Host != "public.example" || r.RequestURI != "/base"+path {
-			t.Errorf("got %s %s", r.Host, r.RequestURI)
+	t.Run("the headers and the body", func(t *testing.T) {
+		f.raw(t, "POST / HTTP/1.1\r\nHost: a\r\nAuthorization: Bearer k\r\nX-Twice: 1\r\nX-Twice: 2\r\nX-Forwarded-For: 10.0.0.1\r\n"+
+			"X-Forwarded-Proto: https\r\nForwarded: for=x\r\nConnection: X-Hop\r\nX-Hop: 1\r\nContent-Length: 4\r\n\r\nbody")
+		r, want := receive(t, seen), http.Header{
+			"Authorization": {"Bearer k"}, "X-Twice": {"1", "2"}, "X-Forwarded-For": {"10.0.0.1, 127.0.0.1"},
+			"X-Forwarded-Proto": {"https"}, "Forwarded": {"for=x"}, "Content-Length": {"4"},
 		}
-	}
+		if !reflect.DeepEqual(r.Header, want) {
+			t.Errorf("the headers are %v, want %v", r.Header, want)
+		}
+		checkEqual(t, "the host", "http://"+r.Host, upstream)
+		checkEqual(t, "the body", string(must(io.ReadAll(r.Body))), "body")
+	})
+
+	t.Run("with a base path and PreserveHost", func(t *testing.T) {
+		f := newFront(t, upstream+"/base", func(cfg *Config, _ *httptest.Server) { cfg.PreserveHost = true })
+		for _, path := range []string{"/v1/x?q", "/a%2Fb"} {
+			f.raw(t, "GET "+path+" HTTP/1.1\r\nHost: public.example\r\n\r\n")
+			r := receive(t, seen)
+			checkEqual(t, "the host", r.Host, "public.example")
+			checkEqual(t, "the target", r.RequestURI, "/base"+path)
+		}
+	})
 }
 
 func TestAReplyArrivesAsItWasSent(t *testing.T) {
 	var packed bytes.Buffer
 	zipper := gzip.NewWriter(&packed)
-	if send(zipper, "<html>"); zipper.Close() != nil {
-		t.Fatal("gzip failed")
+	send(zipper, "<html>")
+	if err := zipper.Close(); err != nil {
+		t.Fatal(err)
 	}
 	length := strconv.Itoa(packed.Len())
 	f := newFront(t, rawUpstream(t, func(c net.Conn, from *bufio.Reader) {
@@ -134,11 +147,17 @@ func TestAReplyArrivesAsItWasSent(t *testing.T) {
 	}))
 	got := f.post(strings.NewReader("asked"))
 	want := http.Header{"Set-Cookie": {"a", "b"}, "Content-Encoding": {"gzip"}, "Content-Length": {length}}
-	if got.status != 418 || !reflect.DeepEqual(got.header, want) || got.body != packed.String() {
-		t.Errorf("got %+v", got)
+	checkEqual(t, "the status", got.status, 418)
+	if !reflect.DeepEqual(got.header, want) {
+		t.Errorf("the headers are %v, want %v", got.header, want)
 	}
-	if tap := receive(t, f.ended); tap.status != 418 || tap.request.String() != "asked" || tap.reply.String() != packed.String() || tap.cause != nil {
-		t.Errorf("the tap saw %+v", tap)
+	checkEqual(t, "the body", got.body, packed.String())
+	tap := receive(t, f.ended)
+	checkEqual(t, "the tap's status", tap.status, 418)
+	checkEqual(t, "the tap's request", tap.request.String(), "asked")
+	checkEqual(t, "the tap's reply", tap.reply.String(), packed.String())
+	if tap.cause != nil {
+		t.Errorf("the tap ended with %v", tap.cause)
 	}
 }
 
@@ -164,12 +183,14 @@ func TestUploadsAreStreamedWhileTheReplyRuns(t *testing.T) {
 		}
 		for i := 10; i < 20; i++ {
 			line := fmt.Sprintln(i)
-			if send(c, fmt.Sprintf(piece, line)); must(echoes.ReadString('\n')) != line {
-				t.Fatalf("%s: no echo of %q", framing, line)
+			send(c, fmt.Sprintf(piece, line))
+			if got := must(echoes.ReadString('\n')); got != line {
+				t.Fatalf("%s: the echo of %q is %q", framing, line, got)
 			}
 		}
-		if send(c, end); collect(reply, nil).err != nil {
-			t.Errorf("%s: the reply was cut", framing)
+		send(c, end)
+		if err := collect(reply, nil).err; err != nil {
+			t.Errorf("%s: the reply was cut: %v", framing, err)
 		}
 	}
 }
@@ -196,8 +217,11 @@ func TestAMultipartUploadIsNotHeld(t *testing.T) {
 	runtime.ReadMemStats(&start)
 	got := collect(f.Client().Post(f.URL, form.FormDataContentType(), body))
 	runtime.ReadMemStats(&end)
-	if allocated := end.TotalAlloc - start.TotalAlloc; got.body != digest(noise(size)) || allocated > size/4 {
-		t.Errorf("got %+v, and allocated %d bytes", got, allocated)
+	if want := digest(noise(size)); got.body != want {
+		t.Errorf("got %v, want the digest %q", got, want)
+	}
+	if allocated := end.TotalAlloc - start.TotalAlloc; allocated > size/4 {
+		t.Errorf("allocated %d bytes, want at most %d", allocated, size/4)
 	}
 }
 
@@ -210,16 +234,17 @@ func TestTrailers(t *testing.T) {
 		w.Header().Set(http.TrailerPrefix+"X-Surprise", "2")
 	})
 	got := f.raw(t, "POST / HTTP/1.1\r\nHost: a\r\nTrailer: X-Sum\r\nTransfer-Encoding: chunked\r\n\r\n1\r\na\r\n0\r\nX-Sum: 1\r\n\r\n")
-	if want := (http.Header{"X-Announced": {"1"}, "X-Surprise": {"2"}}); !reflect.DeepEqual(got.trailer, want) || got.body != "body" {
-		t.Errorf("got %+v", got)
+	if want := (http.Header{"X-Announced": {"1"}, "X-Surprise": {"2"}}); !reflect.DeepEqual(got.trailer, want) {
+		t.Errorf("got %v, want the trailer %v", got, want)
 	}
+	checkEqual(t, "the body", got.body, "body")
 }
 
 func TestHEAD(t *testing.T) {
 	f := before(t, func(w http.ResponseWriter, _ *http.Request) { w.Header().Set("Content-Length", "123") })
 	for range 2 { // the second on the same connections
 		if got := collect(f.Client().Head(f.URL)); got.header.Get("Content-Length") != "123" || got.body != "" || got.err != nil {
-			t.Errorf("got %+v", got)
+			t.Errorf("got %v, want a Content-Length of 123, no body and no error", got)
 		}
 	}
 }
@@ -235,13 +260,14 @@ func TestExpectContinue(t *testing.T) {
 	const headers = " HTTP/1.1\r\nHost: a\r\nExpect: 100-continue\r\nContent-Length: 4\r\n\r\n"
 	c, from := f.dial(t, "POST /"+headers)
 	if got := collect(http.ReadResponse(from, nil)); got.status != http.StatusContinue {
-		t.Fatalf("got %+v", got)
+		t.Fatalf("got %v, want a 100", got)
 	}
-	if send(c, "body"); collect(http.ReadResponse(from, nil)).body != "body" {
-		t.Error("the reply after one 100 Continue is not the echo")
+	send(c, "body")
+	if got := collect(http.ReadResponse(from, nil)); got.body != "body" {
+		t.Errorf("after one 100 Continue got %v, want the echo", got)
 	}
 	if got := f.raw(t, "POST /refuse"+headers); got.status != http.StatusUnauthorized {
-		t.Errorf("a refusal came as %+v", got)
+		t.Errorf("a refusal came as %v, want a 401", got)
 	}
 }
 
@@ -261,7 +287,7 @@ func TestAnHTTP10Client(t *testing.T) {
 		send(w, "two")
 	})
 	if got := f.raw(t, "GET / HTTP/1.0\r\n\r\n"); got.body != "one two" || got.err != nil {
-		t.Errorf("got %+v", got)
+		t.Errorf("got %v, want the body %q and no error", got, "one two")
 	}
 }
 
@@ -275,18 +301,20 @@ func TestAWebSocketUpgrade(t *testing.T) {
 	}))
 	c, from := f.dial(t, "GET /v1/realtime HTTP/1.1\r\nHost: a\r\nConnection: Upgrade\r\nUpgrade: websocket\r\nSec-WebSocket-Key: k\r\n\r\n")
 	if got := collect(http.ReadResponse(from, nil)); got.status != 101 || got.header.Get("Sec-WebSocket-Accept") != "k" {
-		t.Fatalf("got %+v", got)
+		t.Fatalf("got %v, want a 101 that accepts the key k", got)
 	}
 	for _, frame := range []string{"\x81\x02a\n", "\x82\x02\x00\n"} {
-		if send(c, frame); must(from.ReadString('\n')) != frame {
-			t.Fatalf("no echo of %q", frame)
+		send(c, frame)
+		if got := must(from.ReadString('\n')); got != frame {
+			t.Fatalf("the echo of %q is %q", frame, got)
 		}
 	}
-	if err := c.(*net.TCPConn).CloseWrite(); err != nil || string(must(io.ReadAll(from))) != "bye" {
-		t.Error("a half-close was not passed on")
+	if err := c.(*net.TCPConn).CloseWrite(); err != nil {
+		t.Fatal(err)
 	}
+	checkEqual(t, "what follows a half-close", string(must(io.ReadAll(from))), "bye")
 	if tap := receive(t, f.ended); tap.status != 101 || tap.cause != nil {
-		t.Errorf("the tap saw %+v", tap)
+		t.Errorf("the tap saw status %d and cause %v, want 101 and none", tap.status, tap.cause)
 	}
 }
 
@@ -306,7 +334,7 @@ func TestRedirects(t *testing.T) {
 		} {
 			got := f.raw(t, "GET / HTTP/1.1\r\nHost: public.example\r\nX-To: "+to+"\r\n\r\n")
 			if got.status != 307 || got.header.Get("Location") != want {
-				t.Errorf("%s became %d %s, want %s", to, got.status, got.header.Get("Location"), want)
+				t.Errorf("%s became %d %s, want 307 %s", to, got.status, got.header.Get("Location"), want)
 			}
 		}
 	}

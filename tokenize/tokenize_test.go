@@ -45,8 +45,12 @@ func TestALongRunIsCutIntoBoundedWords(t *testing.T) {
 	v, _ := c.load()
 	for _, unit := range []string{"a", " ", "看守人数着船只", "=-"} {
 		text := strings.Repeat(unit, 4000/len(unit))
-		if n := wordLength(text); n > maxWord || !utf8.ValidString(text[:n]) {
-			t.Errorf("a run of %q is cut at %d", unit, n)
+		n := wordLength(text)
+		if n > maxWord {
+			t.Errorf("a run of %q is cut at %d, want at most %d", unit, n, maxWord)
+		}
+		if !utf8.ValidString(text[:n]) {
+			t.Errorf("a run of %q is cut at %d, inside a character", unit, n)
 		}
 		got, _ := c.Count(text)
 		if want := len(v.encoder.EncodeOrdinary(text)); math.Abs(float64(got-want)) > 1+0.02*float64(want) {
@@ -57,6 +61,6 @@ func TestALongRunIsCutIntoBoundedWords(t *testing.T) {
 
 func TestAnUnknownEncodingListsTheKnown(t *testing.T) {
 	if _, err := New("llama"); err == nil || !strings.Contains(err.Error(), "o200k_base") {
-		t.Errorf("got %v", err)
+		t.Errorf("got %v, want an error that lists o200k_base", err)
 	}
 }

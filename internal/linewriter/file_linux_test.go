@@ -29,7 +29,10 @@ func TestAFullFileKeepsOnlyWholeLines(t *testing.T) {
 		fmt.Fprint(w, line)
 	}
 	w.Close(t.Context())
-	if text, _ := os.ReadFile(path); string(text) != strings.Repeat(line, room/1000) || w.Dropped() != 1100-room/1000 {
-		t.Errorf("%d bytes written, %d lines dropped", len(text), w.Dropped())
+	if text, _ := os.ReadFile(path); string(text) != strings.Repeat(line, room/1000) {
+		t.Errorf("the file has %d bytes and %d line ends, want %d whole lines of 1,000 bytes", len(text), strings.Count(string(text), "\n"), room/1000)
+	}
+	if got, want := w.Dropped(), 1100-room/1000; int(got) != want {
+		t.Errorf("%d lines were dropped, want %d", got, want)
 	}
 }

@@ -58,8 +58,14 @@ func TestEachLineIsWrittenOnceThroughRotation(t *testing.T) {
 			t.Errorf("stray line %.40q", line)
 		}
 	}
-	if len(whole) != writers*each || len(current) == 0 || w.Dropped() != 0 {
-		t.Errorf("%d lines, %d bytes in the new file, %d dropped", len(whole), len(current), w.Dropped())
+	if len(whole) != writers*each {
+		t.Errorf("%d whole lines, want %d", len(whole), writers*each)
+	}
+	if len(current) == 0 {
+		t.Error("the new file is empty")
+	}
+	if w.Dropped() != 0 {
+		t.Errorf("%d lines were dropped", w.Dropped())
 	}
 }
 
@@ -104,8 +110,9 @@ func TestAFullDiskSpoilsNoLaterLine(t *testing.T) {
 	fmt.Fprintln(w, "two")
 	<-full
 	fmt.Fprintln(w, "three")
-	if w.Close(t.Context()); out.written.String() != "one\ntw\nthree\n" || w.Dropped() != 1 {
-		t.Errorf("wrote %q and dropped %d", &out.written, w.Dropped())
+	w.Close(t.Context())
+	if want := "one\ntw\nthree\n"; out.written.String() != want || w.Dropped() != 1 {
+		t.Errorf("wrote %q and dropped %d, want %q and 1", &out.written, w.Dropped(), want)
 	}
 }
 
@@ -125,8 +132,11 @@ func TestABacklogsMemoryIsGivenBackWithoutAnotherLine(t *testing.T) {
 		_, _ = w.Write(bytes.Repeat([]byte("line\n"), maxQueued/10))
 		<-time.After(2 * pause) // on synctest's clock
 		synctest.Wait()
-		if runtime.GC(); out.last == (weak.Pointer[byte]{}) || out.last.Value() != nil {
-			t.Error("the backlog was not written and freed")
+		if out.last == (weak.Pointer[byte]{}) {
+			t.Fatal("the backlog was not written")
+		}
+		if runtime.GC(); out.last.Value() != nil {
+			t.Error("the backlog was not freed")
 		}
 	})
 }

@@ -152,9 +152,11 @@ func TestFinishedRequests(t *testing.T) {
 		"request_input_tokens": 2, "request_output_tokens": 3, "requests_in_flight": 0, "meter_errors_total": 0,
 		"capacity_tokens_per_second upstream=u": 900, "target_output_tokens_per_second model=m": 10, "target_time_to_first_token_seconds model=m": 2,
 	})
-	if problems, err := testutil.CollectAndLint(f.Collector); len(problems) > 0 || err != nil {
-		t.Errorf("lint: %v, %v", problems, err)
-	}
+	t.Run("lint", func(t *testing.T) {
+		if problems, err := testutil.CollectAndLint(f.Collector); len(problems) > 0 || err != nil {
+			t.Errorf("the problems are %v, and the error %v", problems, err)
+		}
+	})
 }
 
 func TestRunningRequests(t *testing.T) {
@@ -240,7 +242,7 @@ func TestTheSeriesBudget(t *testing.T) {
 		}
 	}
 	if n := f.classicSeries("model=m"); n > 400 || n < 300 {
-		t.Errorf("one model has %d series", n)
+		t.Errorf("one model has %d series, want 300 to 400", n)
 	}
 	f.expect(map[string]float64{"requests_total": 1 + 7*400*4})
 }
@@ -259,8 +261,11 @@ func TestJunkIsBounded(t *testing.T) {
 	}
 	f.stream(regular, 5, 0)
 	f.expect(map[string]float64{"output_tokens_total model=m tenant=real": 10, "output_tokens_total model=other": 9996, "requests_total": 30_003})
-	if models, series := len(f.find("longest_wait_seconds")), f.classicSeries(); models != 5+2 || series > 4000 {
-		t.Errorf("%d models and %d series", models, series)
+	if models := len(f.find("longest_wait_seconds")); models != 5+2 {
+		t.Errorf("%d models, want 5, other and unknown", models)
+	}
+	if series := f.classicSeries(); series > 4000 {
+		t.Errorf("%d series, want at most 4000", series)
 	}
 	if tenants := len(f.find("output_tokens_total", "model=unknown")); tenants != 50+1 {
 		t.Errorf("%d tenants, want 50 and none", tenants)
@@ -272,7 +277,7 @@ func TestJunkIsBounded(t *testing.T) {
 	f.stream(call{model: "new", header: http.Header{"X-Tenant": {"new"}}}, 7, 0)
 	f.expect(map[string]float64{"output_tokens_total model=new tenant=new": 7, "output_tokens_total model=m tenant=real": 15})
 	if models := len(f.find("longest_wait_seconds")); models != 2+2 {
-		t.Errorf("%d models after the junk went idle", models)
+		t.Errorf("%d models after the junk went idle, want 2, other and unknown", models)
 	}
 }
 
@@ -288,11 +293,14 @@ func TestAQuantileReadsWithinTenPercent(t *testing.T) {
 			t.Errorf("the bucket from %v to %v is too wide", speedBounds[i-1], speedBounds[i])
 		}
 	}
+}
+
+func TestNativeBucketsAreWithinThreePercent(t *testing.T) {
 	f := newFixture(t, Config{})
 	f.stream(call{}, 50, 20*time.Millisecond)
 	schema := f.find("output_tokens_per_second", "rate_source=observed", "model=m")[0].GetHistogram().GetSchema()
 	if factor := math.Pow(2, math.Pow(2, -float64(schema))); factor > 1.03 {
-		t.Errorf("native buckets grow by %v", factor)
+		t.Errorf("native buckets grow by %v, want at most 1.03", factor)
 	}
 }
 

@@ -34,7 +34,7 @@ var logSchema = func() *Schema[log] {
 			if text := Unescape(nil, l.text); v.Kind == String {
 				l.found = append(l.found, fmt.Sprintf("t=%q", text))
 				if l.bytes != len(text) && !bytes.ContainsRune(text, utf8.RuneError) {
-					l.found = append(l.found, "the wrong length")
+					l.found = append(l.found, fmt.Sprintf("a length of %d for %d bytes", l.bytes, len(text)))
 				}
 			}
 			l.text, l.bytes = nil, 0
@@ -134,7 +134,7 @@ func FuzzAgreesWithEncodingJSON(f *testing.F) {
 		d := json.NewDecoder(bytes.NewReader(document))
 		d.UseNumber()
 		if decode(d, "", &want); status != Complete || !slices.Equal(whole, want) {
-			t.Fatalf("got %q, %v; encoding/json has %q", whole, status, want)
+			t.Fatalf("got %q, %v; want %q as encoding/json has, %v", whole, status, want, Complete)
 		}
 	})
 }

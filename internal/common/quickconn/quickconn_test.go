@@ -51,8 +51,11 @@ func TestEveryByteArrives(t *testing.T) {
 	for random, buf := rand.New(rand.NewPCG(2, 0)), make([]byte, 2200); ; {
 		n, err := far.Read(buf[:random.IntN(len(buf))])
 		if got = append(got, buf[:n]...); err != nil {
-			if !errors.Is(err, io.EOF) || !bytes.Equal(got, sent) {
-				t.Errorf("%d bytes, then %v", len(got), err)
+			if !errors.Is(err, io.EOF) {
+				t.Errorf("reading ended with %v, want EOF", err)
+			}
+			if !bytes.Equal(got, sent) {
+				t.Errorf("the %d bytes that arrived differ from the %d sent", len(got), len(sent))
 			}
 			return
 		}
@@ -74,8 +77,14 @@ func TestErrorsAreThoseOfPackageNet(t *testing.T) {
 	check := func(op string, cause error, call func([]byte) (int, error)) {
 		t.Helper()
 		n, err := call(make([]byte, 1))
-		if failure, ok := errors.AsType[*net.OpError](err); n != 0 || !ok || failure.Op != op || cause != nil && !errors.Is(err, cause) {
-			t.Errorf("%s gave %d, %v", op, n, err)
+		if n != 0 {
+			t.Errorf("%s gave %d bytes, want 0", op, n)
+		}
+		if failure, ok := errors.AsType[*net.OpError](err); !ok || failure.Op != op {
+			t.Errorf("%s gave the %T %v, want a *net.OpError of that operation", op, err, err)
+		}
+		if cause != nil && !errors.Is(err, cause) {
+			t.Errorf("%s gave %v, want %v", op, err, cause)
 		}
 	}
 	_ = near.SetReadDeadline(time.Unix(1, 0))
