@@ -32,8 +32,11 @@ func (d deviations) addPercent(name string, got, want float64) { d.add(name+"_%"
 // addEngineClock takes the truth from the engine's timings, which a record keeps.
 // They leave the queue out, so TTFT is compared only for a request that ran alone.
 func (d deviations) addEngineClock(b *testing.B, r meter.Record, alone bool) {
-	if r.RateSource != meter.RateObserved || *r.OutputTokens < 100 {
-		b.Fatalf("got %+v", r)
+	if r.RateSource != meter.RateObserved {
+		b.Fatalf("rate_source is %q and no_rate %q, want an observed speed", r.RateSource, r.NoRate)
+	}
+	if *r.OutputTokens < 100 {
+		b.Fatalf("the reply has %d tokens, want at least 100", *r.OutputTokens)
 	}
 	d.addPercent("output_tps", *r.OutputTPS, *r.EngineOutputTPS)
 	if alone {
@@ -60,7 +63,7 @@ func (d deviations) report(b *testing.B) {
 		b.ReportMetric(p99, name+"_p99")
 		if name == "output_tps_%" {
 			if b.ReportMetric(float64(len(all)), "replies"); median > .5 || p99 > 2 {
-				b.Errorf("output_tps is off by %.3f%% at the median and %.3f%% at P99", median, p99)
+				b.Errorf("output_tps is off by %.3f%% at the median and %.3f%% at P99, want at most 0.5%% and 2%%", median, p99)
 			}
 		}
 	}
@@ -136,7 +139,13 @@ func checkSlots(b *testing.B, upstream string, want int) {
 		Slots int `json:"total_slots"`
 	}
 	text, err := rig.Get(upstream + "/props")
-	if err != nil || json.NewDecoder(strings.NewReader(text)).Decode(&props) != nil || props.Slots != want {
-		b.Fatalf("the engine has %d slots, want %d: %v", props.Slots, want, err)
+	if err == nil {
+		err = json.NewDecoder(strings.NewReader(text)).Decode(&props)
+	}
+	if err != nil {
+		b.Fatalf("reading /props: %v", err)
+	}
+	if props.Slots != want {
+		b.Fatalf("the engine has %d slots, want %d", props.Slots, want)
 	}
 }

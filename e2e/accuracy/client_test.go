@@ -42,7 +42,7 @@ func (c *client) stream(b *testing.B, path string, members ...string) meter.Reco
 	c.sent++
 	r := c.proxy.Records(b, c.sent)[c.sent-1]
 	if err != nil || r.Outcome != meter.OutcomeOK {
-		b.Fatalf("%s: %v\n%s", r.Outcome, err, text)
+		b.Fatalf("the outcome is %s and the read error %v, want ok and none\n%s", r.Outcome, err, text)
 	}
 	return r
 }

@@ -82,8 +82,17 @@ func compareWithBenchServe(b *testing.B, engine *rig.Engine, streams int) {
 	b.ReportMetric(tpsOff, "aggregate_tps_%")
 	b.ReportMetric(tpotOff, "mean_tpot_%")
 	b.ReportMetric(ttft-theirs.TTFT, "mean_ttft_ms")
-	if int(tokens) != theirs.Tokens || math.Abs(tpsOff) > 1 || math.Abs(tpotOff) > 1 || ttft > theirs.TTFT {
-		b.Errorf("its report has %+v; the records have %v tokens in %v s, TPOT %v and TTFT %v", theirs, tokens, span, tpot, ttft)
+	if int(tokens) != theirs.Tokens {
+		b.Errorf("the records have %v tokens, and its report %d", tokens, theirs.Tokens)
+	}
+	if math.Abs(tpsOff) > 1 {
+		b.Errorf("the records have %v tokens/s, want its %v within 1%%", tokens/span, theirs.TPS)
+	}
+	if math.Abs(tpotOff) > 1 {
+		b.Errorf("the records' mean TPOT is %v ms, want its %v within 1%%", tpot, theirs.TPOT)
+	}
+	if ttft > theirs.TTFT {
+		b.Errorf("the records' mean TTFT is %v ms, want at most its %v", ttft, theirs.TTFT)
 	}
 }
 

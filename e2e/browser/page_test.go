@@ -33,7 +33,7 @@ func followDemo(t *testing.T, binary string) {
 	proxy := rig.StartProxy(t, binary, "demo")
 	b := openTab(t, proxy.Admin+"/")
 	b.await(`window.neverReloaded = true`)
-	b.await(`document.querySelectorAll(".chart svg").length == 6 && document.querySelectorAll("#recent tbody tr").length == 12`)
+	b.await(`document.querySelectorAll(".chart svg").length == 6`, `document.querySelectorAll("#recent tbody tr").length == 12`)
 
 	for _, figure := range []string{".tiles > :nth-child(1) b", ".tiles > :nth-child(2) b", "#in-flight td", "#recent td"} {
 		before := b.texts(figure)
@@ -56,10 +56,10 @@ func followDemo(t *testing.T, binary string) {
 		speeds = append(speeds, speed)
 	}
 	if len(speeds) < 2 || !slices.IsSorted(speeds) {
-		t.Errorf("sorted by slowest, the speeds are %v", speeds)
+		t.Errorf("sorted by slowest, the speeds are %v, want two or more in rising order", speeds)
 	}
 	b.follow("sim-8b")
-	b.await(`document.querySelectorAll(".models h2").length == 1 && window.neverReloaded`)
+	b.await(`document.querySelectorAll(".models h2").length == 1`, `window.neverReloaded`)
 
 	const background = `getComputedStyle(document.body).backgroundColor`
 	b.prefer("light")
@@ -126,7 +126,7 @@ func namesStayText(t *testing.T, binary string) {
 	proxy := rig.StartProxy(t, binary, "-upstream", startEngine(t, markup, escapes))
 	b := openTab(t, proxy.Admin+"/")
 	if welcome := b.texts(".welcome pre"); len(welcome) != 1 || !strings.HasPrefix(welcome[0], "curl -N "+proxy.URL+"/v1/") {
-		t.Errorf("before any traffic the page offers %q", welcome)
+		t.Errorf("before any traffic the page offers %q, want one curl command for %s", welcome, proxy.URL)
 	}
 	b.requireFitOnAPhone()
 
@@ -153,14 +153,17 @@ func namesStayText(t *testing.T, binary string) {
 	b.do(chromedp.Navigate(writeReport(t, binary, "-note", note, proxy.RecordsFile)))
 	requireText("h2", markup)
 	requireText("header .note", note)
-	b.await(`document.querySelectorAll(".chart svg").length >= 8 && performance.getEntriesByType("resource").length == 0`)
+	b.await(`document.querySelectorAll(".chart svg").length >= 8`, `performance.getEntriesByType("resource").length == 0`)
 	b.requireFitOnAPhone()
 	b.requireQuietConsole()
 
 	for _, format := range []string{"text", "json"} {
 		output := rig.Run(t, exec.Command(binary, "report", "-format", format, proxy.RecordsFile))
-		if strings.ContainsAny(output, "\x1b\u009b") || !strings.Contains(output, "[2Jwiped") {
-			t.Errorf("as %s, the name is lost or a terminal would obey it:\n%q", format, output)
+		if strings.ContainsAny(output, "\x1b\u009b") {
+			t.Errorf("as %s, the report has a terminal escape:\n%q", format, output)
+		}
+		if !strings.Contains(output, "[2Jwiped") {
+			t.Errorf("as %s, the report has lost the name:\n%q", format, output)
 		}
 	}
 }

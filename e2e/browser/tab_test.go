@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"strings"
 	"testing"
 	"time"
 
@@ -74,12 +75,13 @@ func eval[T any](b *tab, expression string) T {
 	return v
 }
 
-// await waits until an expression is true.
-func (b *tab) await(expression string) {
+// await waits until all of the expressions are true.
+func (b *tab) await(expressions ...string) {
 	b.t.Helper()
 	rig.Eventually(b.t, time.Minute, func() error {
-		if !eval[bool](b, "Boolean("+expression+")") {
-			return errors.New("still false: " + expression)
+		// One evaluation, so that they are true of the same state of the page.
+		if i := eval[int](b, "[() => ("+strings.Join(expressions, "), () => (")+")].findIndex(f => !f())"); i >= 0 {
+			return errors.New("still false: " + expressions[i])
 		}
 		return nil
 	})

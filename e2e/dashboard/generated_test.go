@@ -78,11 +78,11 @@ func TestPanelsSayWhatTheyShow(t *testing.T) {
 	for _, p := range panels(t) {
 		text, unit := *p.Description, *p.FieldConfig.Defaults.Unit
 		if !strings.HasPrefix(text, "Per ") && !strings.HasPrefix(text, "Aggregate") {
-			t.Errorf("%s does not say whether it is per request or aggregate", *p.Title)
+			t.Errorf("%s does not say whether it is per request or aggregate: %q", *p.Title, text)
 		}
 		if unit == tokensPerSecond || unit == seconds {
 			if !strings.Contains(text, "token") || !strings.Contains(text, "second") {
-				t.Errorf("%s does not say which tokens and which seconds", *p.Title)
+				t.Errorf("%s does not say which tokens and which seconds: %q", *p.Title, text)
 			}
 		}
 		if unit == "" {
@@ -120,8 +120,11 @@ func TestPanelsDoNotOverlap(t *testing.T) {
 			b := q.GridPos
 			return a.X < b.X+b.W && b.X < a.X+a.W && a.Y < b.Y+b.H && b.Y < a.Y+a.H
 		}
-		if a.X+a.W > gridWidth || slices.ContainsFunc(all[:i], overlaps) {
-			t.Errorf("%s at %+v leaves the grid or covers another panel", *p.Title, *a)
+		if a.X+a.W > gridWidth {
+			t.Errorf("%s at %+v leaves the grid of %d", *p.Title, *a, gridWidth)
+		}
+		if j := slices.IndexFunc(all[:i], overlaps); j >= 0 {
+			t.Errorf("%s at %+v covers %s at %+v", *p.Title, *a, *all[j].Title, *all[j].GridPos)
 		}
 	}
 }

@@ -51,7 +51,7 @@ func TestFalseAlarmsAreRare(t *testing.T) {
 		perMonth := float64(falseAlarms(perMinute, months*30*day)) / months
 		t.Logf("%4g requests a minute: %.2f false alarms in 30 days", perMinute, perMonth)
 		if perMonth > 2 {
-			t.Error("that is too many")
+			t.Errorf("%g requests a minute give %.2f false alarms in 30 days, want at most 2", perMinute, perMonth)
 		}
 	}
 }

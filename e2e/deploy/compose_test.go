@@ -76,7 +76,7 @@ func TestComposeFiles(t *testing.T) {
 			}
 			proxy := services["tpsproxy"]
 			if slices.Contains(proxy.Command, "demo") != (variant == "") {
-				t.Errorf("the proxy's command is %q", proxy.Command)
+				t.Errorf("the proxy's command is %q, want demo in it only with no variant", proxy.Command)
 			}
 			checkSettings(t, binary, proxy.Environment, proxy.Command...)
 		})
@@ -86,14 +86,17 @@ func TestComposeFiles(t *testing.T) {
 func TestComposeRefusesAMisspeltField(t *testing.T) {
 	misspelt := edit(t, read(t, "deploy/compose/vllm.yaml"), "shm_size", "shm_sise")
 	if _, err := compose(t, write(t, t.TempDir(), "vllm.yaml", misspelt)); err == nil || !strings.Contains(err.Error(), "shm_sise") {
-		t.Errorf("got %v", err)
+		t.Errorf("got %v, want an error that names shm_sise", err)
 	}
 }
 
 func TestComposeAsksVLLMForCounts(t *testing.T) {
 	services := mustCompose(t, "vllm.yaml")
-	if services["tpsproxy"].Environment["TPSPROXY_ASK_USAGE"] != "true" || !slices.Contains(services["engine"].Command, "--enable-prompt-tokens-details") {
-		t.Errorf("the services are %+v", services)
+	if got := services["tpsproxy"].Environment["TPSPROXY_ASK_USAGE"]; got != "true" {
+		t.Errorf("TPSPROXY_ASK_USAGE is %q, want true", got)
+	}
+	if command, want := services["engine"].Command, "--enable-prompt-tokens-details"; !slices.Contains(command, want) {
+		t.Errorf("the engine's command %q lacks %s", command, want)
 	}
 }
 
@@ -106,6 +109,6 @@ func TestComposeUsesLlamaCppsFlags(t *testing.T) {
 		}
 	}
 	if !slices.Contains(command, "--metrics") {
-		t.Error("the engine is scraped but serves no metrics")
+		t.Errorf("the engine is scraped, but its command %q lacks --metrics", command)
 	}
 }

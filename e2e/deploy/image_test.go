@@ -105,9 +105,19 @@ func (b buildah) inspect(image, arch string) imageConfig {
 		b.t.Fatal(err)
 	}
 	config := info.Docker.Config
-	if info.Docker.Architecture != arch || len(config.Entrypoint) != 1 || len(config.Healthcheck.Test) < 2 || config.Healthcheck.Test[0] != "CMD" ||
-		!slices.Contains(config.Env, "TPSPROXY_LISTEN=:8090") || !slices.Contains(config.Env, "TPSPROXY_ADMIN_LISTEN=:8091") {
-		b.t.Fatalf("the image is %+v", info.Docker)
+	if info.Docker.Architecture != arch {
+		b.t.Fatalf("the image is for %s, want %s", info.Docker.Architecture, arch)
+	}
+	if len(config.Entrypoint) != 1 {
+		b.t.Fatalf("the entrypoint is %q, want the binary alone", config.Entrypoint)
+	}
+	if test := config.Healthcheck.Test; len(test) < 2 || test[0] != "CMD" {
+		b.t.Fatalf("the health check is %q, want CMD and a command", test)
+	}
+	for _, want := range []string{"TPSPROXY_LISTEN=:8090", "TPSPROXY_ADMIN_LISTEN=:8091"} {
+		if !slices.Contains(config.Env, want) {
+			b.t.Fatalf("the environment %q lacks %s", config.Env, want)
+		}
 	}
 	return config
 }
@@ -118,8 +128,11 @@ func checkStatic(t *testing.T, path string, machine elf.Machine) {
 		t.Fatal(err)
 	}
 	defer binary.Close()
-	if binary.Machine != machine || binary.Section(".interp") != nil {
-		t.Errorf("the binary is for %s, or is not static", binary.Machine)
+	if binary.Machine != machine {
+		t.Errorf("the binary is for %s, want %s", binary.Machine, machine)
+	}
+	if binary.Section(".interp") != nil {
+		t.Error("the binary is not static: it has an .interp section")
 	}
 	if info, err := os.Stat(path); err == nil {
 		t.Logf("the binary has %.1f MB", float64(info.Size())/1e6)
@@ -139,7 +152,7 @@ func (b buildah) checkServes(container string, config imageConfig, engine string
 		}, command...)...)
 	}
 	if version := rig.Run(t, inside(config.Entrypoint[0], "version")); !strings.Contains(version, "tpsproxy 1.2.3 ") {
-		t.Errorf("the version is %q", version)
+		t.Errorf("the version is %q, want 1.2.3", version)
 	}
 	healthcheck := config.Healthcheck.Test[1:]
 	if inside(healthcheck...).Run() == nil {
@@ -155,13 +168,14 @@ func (b buildah) checkServes(container string, config imageConfig, engine string
 		t.Fatal(err)
 	}
 	if r := proxy.Records(t, 1)[0]; r.Outcome != "ok" || !holds(r.OutputTokens, 20) {
-		t.Errorf("the record is %+v", r)
+		line, _ := json.Marshal(r)
+		t.Errorf("the record is %s, want outcome ok and 20 output tokens", line)
 	}
 	info, err := os.Stat(proxy.RecordsFile)
 	if err != nil {
 		t.Fatal(err)
 	}
 	if user := info.Sys().(*syscall.Stat_t).Uid; user != 65532 {
-		t.Errorf("the proxy runs as user %d", user)
+		t.Errorf("the proxy runs as user %d, want 65532", user)
 	}
 }

@@ -61,7 +61,7 @@ func sidecar(t *testing.T) (pod core.PodTemplateSpec, proxy core.Container, env 
 	t.Helper()
 	pod, env = example[*apps.Deployment](t).Spec.Template, map[string]string{}
 	if len(pod.Spec.InitContainers) != 1 || len(pod.Spec.Containers) != 1 {
-		t.Fatalf("the pod is %+v", pod.Spec)
+		t.Fatalf("the pod has %d init containers and %d containers, want one of each", len(pod.Spec.InitContainers), len(pod.Spec.Containers))
 	}
 	proxy = pod.Spec.InitContainers[0]
 	for _, v := range proxy.Env {
@@ -87,20 +87,34 @@ func TestKubernetesDecodingIsStrict(t *testing.T) {
 	}
 }
 
-func TestSidecarIsRestrictedAndStarts(t *testing.T) {
-	_, proxy, env := sidecar(t)
+func TestSidecarIsRestricted(t *testing.T) {
+	_, proxy, _ := sidecar(t)
 	s := proxy.SecurityContext
-	if !holds(s.RunAsNonRoot, true) || !holds(s.AllowPrivilegeEscalation, false) || !holds(s.ReadOnlyRootFilesystem, true) ||
-		!slices.Contains(s.Capabilities.Drop, "ALL") || s.SeccompProfile.Type != core.SeccompProfileTypeRuntimeDefault {
-		t.Errorf("the security context is %v", s)
+	for want, ok := range map[string]bool{
+		"runAsNonRoot: true":                  holds(s.RunAsNonRoot, true),
+		"allowPrivilegeEscalation: false":     holds(s.AllowPrivilegeEscalation, false),
+		"readOnlyRootFilesystem: true":        holds(s.ReadOnlyRootFilesystem, true),
+		"capabilities.drop: ALL":              s.Capabilities != nil && slices.Contains(s.Capabilities.Drop, "ALL"),
+		"seccompProfile.type: RuntimeDefault": s.SeccompProfile != nil && s.SeccompProfile.Type == core.SeccompProfileTypeRuntimeDefault,
+	} {
+		if !ok {
+			t.Errorf("the security context lacks %s: %v", want, s)
+		}
 	}
-	if proxy.Resources.Requests.Cpu().IsZero() || proxy.Resources.Limits.Memory().IsZero() {
-		t.Errorf("the resources are %v", proxy.Resources)
+	if cpu, memory := proxy.Resources.Requests.Cpu(), proxy.Resources.Limits.Memory(); cpu.IsZero() || memory.IsZero() {
+		t.Errorf("the CPU request is %s and the memory limit %s, want both set", cpu, memory)
 	}
+}
+
+func TestSidecarStartsAndPassesItsProbes(t *testing.T) {
+	_, proxy, env := sidecar(t)
 	admin := checkSettings(t, rig.Binary(t), env)
-	for _, probe := range []*core.Probe{proxy.StartupProbe, proxy.ReadinessProbe, proxy.LivenessProbe} {
-		if text, err := rig.Get(admin + probe.HTTPGet.Path); err != nil || text != "ok\n" || probe.HTTPGet.Port.IntValue() != 8091 {
-			t.Errorf("with no engine, %v gives %q, %v", probe.HTTPGet, text, err)
+	for name, probe := range map[string]*core.Probe{"startup": proxy.StartupProbe, "readiness": proxy.ReadinessProbe, "liveness": proxy.LivenessProbe} {
+		if text, err := rig.Get(admin + probe.HTTPGet.Path); err != nil || text != "ok\n" {
+			t.Errorf("with no engine, the %s probe of %s gives %q, %v; want ok", name, probe.HTTPGet.Path, text, err)
+		}
+		if port := probe.HTTPGet.Port; port.IntValue() != 8091 {
+			t.Errorf("the %s probe is of port %s, want 8091", name, &port)
 		}
 	}
 }
@@ -108,7 +122,7 @@ func TestSidecarIsRestrictedAndStarts(t *testing.T) {
 func TestPodOutlastsItsStreams(t *testing.T) {
 	pod, proxy, env := sidecar(t)
 	if !holds(proxy.RestartPolicy, core.ContainerRestartPolicyAlways) {
-		t.Error("the proxy is not a native sidecar")
+		t.Error("the proxy is not a native sidecar: its restartPolicy is not Always")
 	}
 	engine := pod.Spec.Containers[0]
 	_, engineDrain, _ := strings.Cut(strings.Join(engine.Args, " "), "--shutdown-timeout=")
@@ -129,7 +143,7 @@ func TestPodOutlastsItsStreams(t *testing.T) {
 func TestServiceAndPodMonitorFindTheSidecar(t *testing.T) {
 	pod, proxy, _ := sidecar(t)
 	if port := example[*core.Service](t).Spec.Ports[0].TargetPort; port.IntValue() != 8090 {
-		t.Errorf("the Service sends clients to %s", &port)
+		t.Errorf("the Service sends clients to %s, want 8090", &port)
 	}
 	monitor := example[*monitoring.PodMonitor](t).Spec
 	wanted := maps.Clone(pod.Labels)
@@ -139,7 +153,11 @@ func TestServiceAndPodMonitorFindTheSidecar(t *testing.T) {
 	if !slices.ContainsFunc(proxy.Ports, func(p core.ContainerPort) bool {
 		return p.ContainerPort == 8091 && holds(monitor.PodMetricsEndpoints[0].Port, p.Name)
 	}) {
-		t.Errorf("the PodMonitor does not name the admin port among %v", proxy.Ports)
+		var name string
+		if port := monitor.PodMetricsEndpoints[0].Port; port != nil {
+			name = *port
+		}
+		t.Errorf("the PodMonitor names the port %q, want the name of 8091 among %v", name, proxy.Ports)
 	}
 }
 
@@ -148,10 +166,14 @@ func TestPrometheusRuleHoldsTheRulesFile(t *testing.T) {
 	for _, group := range example[*monitoring.PrometheusRule](t).Spec.Groups {
 		held = append(held, group.Rules...)
 	}
-	if !slices.EqualFunc(held, rules(t), func(a monitoring.Rule, b rule) bool {
-		return a.Record == b.Record && a.Alert == b.Alert && a.Expr.String() == b.Expr &&
-			maps.Equal(a.Labels, b.Labels) && maps.Equal(a.Annotations, b.Annotations)
-	}) {
-		t.Error("the rules differ")
+	want := rules(t)
+	if len(held) != len(want) {
+		t.Fatalf("the PrometheusRule has %d rules, and the file %d", len(held), len(want))
+	}
+	for i, a := range held {
+		got, b := rule{a.Record, a.Alert, a.Expr.String(), a.Labels, a.Annotations}, want[i]
+		if got.Record != b.Record || got.Alert != b.Alert || got.Expr != b.Expr || !maps.Equal(got.Labels, b.Labels) || !maps.Equal(got.Annotations, b.Annotations) {
+			t.Errorf("rule %d differs from the file's:\n got %+v\nwant %+v", i, got, b)
+		}
 	}
 }

@@ -121,13 +121,15 @@ func TestASlowEnginePagesAndShowsOnTheDashboard(t *testing.T) {
 
 func checkPage(t *testing.T, page notice) {
 	if page.Labels["model"] != model || page.Labels["upstream"] != "vllm" {
-		t.Errorf("the page has the labels %v", page.Labels)
+		t.Errorf("the page has the labels %v, want model %s and upstream vllm", page.Labels, model)
 	}
 	text := page.Annotations["description"]
 	_, figures, _ := strings.Cut(text, fmt.Sprintf(" for %s on %s are under the target of ", model, page.Labels["instance"]))
 	var target, p5 float64
-	if _, err := fmt.Sscanf(figures, "%g tokens/s. P5 is %g tokens/s.", &target, &p5); err != nil || target != targetTPS || p5 <= 0 || p5 >= target {
-		t.Errorf("the page says %q", text)
+	if _, err := fmt.Sscanf(figures, "%g tokens/s. P5 is %g tokens/s.", &target, &p5); err != nil {
+		t.Errorf("the page says %q, in which the target and P5 cannot be read: %v", text, err)
+	} else if target != targetTPS || p5 <= 0 || p5 >= target {
+		t.Errorf("the page says %q, want a target of %d and a P5 between 0 and that", text, targetTPS)
 	}
 }
 
@@ -139,7 +141,7 @@ func checkP5(t *testing.T, prom prometheus, start time.Time, instance string, sp
 		off := shown[0].value/want - 1
 		t.Logf("instance %s, %q: %.2f against %.2f in %d records (%+.1f%%)", instance, title, shown[0].value, want, len(speeds), 100*off)
 		if len(shown) != 1 || math.Abs(off) > 0.1 {
-			t.Errorf("the dashboard shows %v", shown)
+			t.Errorf("instance %s, %q shows %v, want one series within 10%% of %.2f", instance, title, shown, want)
 		}
 	}
 }

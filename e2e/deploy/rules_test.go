@@ -203,8 +203,11 @@ func scenarios() []scenario {
 	return slices.Concat(quietScenarios(), objectiveScenarios(), faultScenarios(), []scenario{figuresScenario()})
 }
 
-func TestRules(t *testing.T) {
+func TestPrometheusConfigIsValid(t *testing.T) {
 	rig.Run(t, exec.Command(rig.Tool(t, "promtool"), "check", "config", "--lint-fatal", inRepo("deploy/prometheus/prometheus.yml")))
+}
+
+func TestRules(t *testing.T) {
 	for _, s := range scenarios() {
 		t.Run(s.name, func(t *testing.T) {
 			t.Parallel()
@@ -244,7 +247,7 @@ func TestScenariosCatchWeakenedRules(t *testing.T) {
 			t.Parallel()
 			s := all[slices.IndexFunc(all, func(s scenario) bool { return s.name == c.scenario })]
 			if output, err := s.run(t, edit(t, read(t, rulesFile), c.old, c.weaker)); err == nil || !bytes.Contains(output, []byte("exp:")) {
-				t.Errorf("with %q for %q, no expectation fails:\n%s", c.weaker, c.old, output)
+				t.Errorf("with %q for %q, no expectation fails (promtool's error: %v):\n%s", c.weaker, c.old, err, output)
 			}
 		})
 	}
@@ -262,8 +265,11 @@ func TestEachAlertHasAScenarioAndARunbookSection(t *testing.T) {
 		if !slices.ContainsFunc(scenarios(), fires) {
 			t.Errorf("no scenario fires %s", r.Alert)
 		}
-		if r.Annotations["runbook_url"] != "docs/runbook.md#"+strings.ToLower(r.Alert) || !strings.Contains(runbook, "\n## "+r.Alert+"\n") {
-			t.Errorf("%s does not link to a section of its own in the runbook", r.Alert)
+		if got, want := r.Annotations["runbook_url"], "docs/runbook.md#"+strings.ToLower(r.Alert); got != want {
+			t.Errorf("%s links to %q, want %q", r.Alert, got, want)
+		}
+		if !strings.Contains(runbook, "\n## "+r.Alert+"\n") {
+			t.Errorf("the runbook has no section for %s", r.Alert)
 		}
 	}
 }

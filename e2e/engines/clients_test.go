@@ -49,11 +49,38 @@ func (u *user) record(t *testing.T) meter.Record {
 func (u *user) checkCounts(t *testing.T, endpoint string, input, output int64) meter.Record {
 	t.Helper()
 	r := u.record(t)
-	if r.Outcome != meter.OutcomeOK || r.Endpoint != endpoint || r.TokenSource != meter.TokensFromServer || output == 0 ||
-		int64(*r.InputTokens) != input || int64(*r.OutputTokens) != output {
-		t.Fatalf("the engine counted %d and %d on %s; the record is %s", input, output, endpoint, describe(r))
+	if output == 0 {
+		t.Fatalf("the engine counted no output; the record is %s", describe(r))
+	}
+	type counts struct {
+		Outcome       meter.Outcome
+		Endpoint      string
+		Source        meter.TokenSource
+		Input, Output int64
+	}
+	got, want := counts{r.Outcome, r.Endpoint, r.TokenSource, -1, -1}, counts{meter.OutcomeOK, endpoint, meter.TokensFromServer, input, output}
+	if r.InputTokens != nil && r.OutputTokens != nil {
+		got.Input, got.Output = int64(*r.InputTokens), int64(*r.OutputTokens)
+	}
+	if got != want {
+		t.Fatalf("got %+v, want %+v; the record is %s", got, want, describe(r))
 	}
 	return r
+}
+
+// checkField compares one field of a record, and shows all of it on a failure.
+func checkField[T comparable](t *testing.T, r meter.Record, name string, got, want T) {
+	t.Helper()
+	if got != want {
+		t.Errorf("%s is %#v, want %#v; the record is %s", name, got, want, describe(r))
+	}
+}
+
+func checkPresent[T any](t *testing.T, r meter.Record, name string, field *T) {
+	t.Helper()
+	if field == nil {
+		t.Errorf("the record has no %s: %s", name, describe(r))
+	}
 }
 
 func describe(r meter.Record) string {
@@ -108,18 +135,20 @@ func (u *user) countedChat(t *testing.T, params openai.ChatCompletionNewParams) 
 func (u *user) tryAnyModel(t *testing.T) {
 	t.Run("text", func(t *testing.T) {
 		c, r := u.countedChat(t, u.params("Tell me a story."))
-		if c.Choices[0].Message.Content == "" && r.TimeToAnswerSeconds != nil || r.RateSource != meter.RateObserved || r.TTFTSeconds == nil || r.ID != c.ID {
-			t.Errorf("got %q and %+v", c.Choices[0].Message.Content, r)
+		if c.Choices[0].Message.Content == "" && r.TimeToAnswerSeconds != nil {
+			t.Errorf("the reply has no content, yet a time_to_answer_s: %s", describe(r))
 		}
+		checkField(t, r, "rate_source", r.RateSource, meter.RateObserved)
+		checkPresent(t, r, "ttft_s", r.TTFTSeconds)
+		checkField(t, r, "id", r.ID, c.ID)
 	})
 	t.Run("whole", func(t *testing.T) {
 		reply, err := u.openai.Chat.Completions.New(t.Context(), u.params("Say hello."))
 		if err != nil {
 			t.Fatal(err)
 		}
-		if r := u.checkCounts(t, "chat", reply.Usage.PromptTokens, reply.Usage.CompletionTokens); r.NoRate != meter.NoRateNotStreamed {
-			t.Errorf("got %+v", r)
-		}
+		r := u.checkCounts(t, "chat", reply.Usage.PromptTokens, reply.Usage.CompletionTokens)
+		checkField(t, r, "no_rate", r.NoRate, meter.NoRateNotStreamed)
 	})
 	t.Run("completions", func(t *testing.T) {
 		stream := u.openai.Completions.NewStreaming(t.Context(), openai.CompletionNewParams{
@@ -168,8 +197,14 @@ func (u *user) tryAnyModel(t *testing.T) {
 func (u *user) tryTinyModel(t *testing.T) {
 	t.Run("reasoning", func(t *testing.T) {
 		c, r := u.countedChat(t, u.params("Please think first."))
-		if !strings.Contains(c.Choices[0].Message.Content, "forty-two") || !strings.Contains(strings.Join(c.raw, ""), "ponder") || *r.TimeToAnswerSeconds < *r.TTFTSeconds {
-			t.Errorf("got %q and %+v", c.Choices[0].Message.Content, r)
+		if content := c.Choices[0].Message.Content; !strings.Contains(content, "forty-two") {
+			t.Errorf("the answer is %q, want forty-two in it", content)
+		}
+		if raw := strings.Join(c.raw, ""); !strings.Contains(raw, "ponder") {
+			t.Errorf("the stream lacks the reasoning's word ponder: %s", raw)
+		}
+		if *r.TimeToAnswerSeconds < *r.TTFTSeconds {
+			t.Errorf("time_to_answer_s is %v, under the ttft_s of %v", *r.TimeToAnswerSeconds, *r.TTFTSeconds)
 		}
 	})
 	t.Run("tool call", func(t *testing.T) {
@@ -180,9 +215,10 @@ func (u *user) tryTinyModel(t *testing.T) {
 			},
 		})}
 		c, r := u.countedChat(t, params)
-		if calls := c.Choices[0].Message.ToolCalls; len(calls) != 1 || !strings.Contains(calls[0].Function.Arguments, "Rio de Janeiro") || r.FinishReason != "tool_calls" {
-			t.Errorf("got %+v and %+v", calls, r)
+		if calls := c.Choices[0].Message.ToolCalls; len(calls) != 1 || !strings.Contains(calls[0].Function.Arguments, "Rio de Janeiro") {
+			t.Errorf("the calls are %+v, want one for Rio de Janeiro", calls)
 		}
+		checkField(t, r, "finish_reason", r.FinishReason, "tool_calls")
 	})
 }
 

@@ -74,8 +74,10 @@ func (u pythonUser) tryCalls(t *testing.T) {
 	} {
 		t.Run("python/"+name, func(t *testing.T) {
 			items, r := u.checkCall(t, c.call)
-			if r.Choices != c.choices || r.FinishReason != c.finish || r.Streamed != (r.RateSource == meter.RateObserved) {
-				t.Errorf("want %d choices, the reason %s and a speed; the record is %s", c.choices, c.finish, describe(r))
+			checkField(t, r, "choices", r.Choices, c.choices)
+			checkField(t, r, "finish_reason", r.FinishReason, c.finish)
+			if r.Streamed != (r.RateSource == meter.RateObserved) {
+				t.Errorf("want an observed speed if and only if streamed; the record is %s", describe(r))
 			}
 			if last := items[len(items)-1]; r.Streamed && last.Usage != nil {
 				t.Errorf("the client got usage that it did not ask for: %s", last.raw)

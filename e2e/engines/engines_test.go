@@ -4,6 +4,7 @@ package engines
 import (
 	"cmp"
 	"encoding/json"
+	"fmt"
 	"math"
 	"os"
 	"os/exec"
@@ -45,21 +46,25 @@ func TestLlamaCpp(t *testing.T) {
 		var deviations []float64
 		for range 15 {
 			c, err := u.streamChat(t, u.params("Tell me a story."))
+			if err != nil {
+				t.Fatal(err)
+			}
 			var last timings
+			raw := c.raw[len(c.raw)-1]
 			// It always counts, so it is never asked, and the timings stay on the finish.
-			if err != nil || json.Unmarshal([]byte(c.raw[len(c.raw)-1]), &last) != nil || !strings.Contains(c.raw[len(c.raw)-1], `"stop"`) {
-				t.Fatal(err, c.raw)
+			if err := json.Unmarshal([]byte(raw), &last); err != nil || !strings.Contains(raw, `"stop"`) {
+				t.Fatalf("the last chunk is %s (decoding: %v), want the finish", raw, err)
 			}
 			own := last.Timings
 			r := u.checkCounts(t, "chat", own.CacheN+own.PromptN, own.PredictedN)
 			if r.RateSource != meter.RateObserved {
-				t.Fatalf("got %+v", r)
+				t.Fatalf("rate_source is %q, want observed; the record is %s", r.RateSource, describe(r))
 			}
 			deviations = append(deviations, math.Abs(*r.OutputTPS/(float64(own.PredictedN-1)/own.PredictedMS*1000)-1))
 		}
 		slices.Sort(deviations)
 		if t.Logf("output_tps is %.3f%% from the engine's own, at the median", 100*deviations[7]); deviations[7] > .01 {
-			t.Fail()
+			t.Errorf("the deviations are %.4f, want a median of at most 0.01", deviations)
 		}
 	})
 
@@ -73,16 +78,21 @@ func TestLlamaCpp(t *testing.T) {
 		for range 8 {
 			clients.Go(func() {
 				for range 100 {
-					if c, err := u.streamChat(t, params); err != nil || c.Choices[0].FinishReason != "length" {
-						failed.Add(1)
+					c, err := u.streamChat(t, params)
+					if err == nil && c.Choices[0].FinishReason != "length" {
+						err = fmt.Errorf("the finish reason is %q, want length", c.Choices[0].FinishReason)
+					}
+					if err != nil && failed.Add(1) == 1 {
+						t.Errorf("the first failure: %v", err)
 					}
 				}
 			})
 		}
 		clients.Wait()
+		t.Logf("%d of 800 failed", failed.Load())
 		notOK := slices.DeleteFunc(u.proxy.Records(t, u.sent+800), func(r meter.Record) bool { return r.Outcome == meter.OutcomeOK })
-		if t.Logf("%d of 800 failed", failed.Load()); failed.Load() > 0 || len(notOK) > 0 {
-			t.Errorf("records that are not ok: %+v", notOK)
+		if len(notOK) > 0 {
+			t.Errorf("%d records are not ok; the first is %s", len(notOK), describe(notOK[0]))
 		}
 	})
 
@@ -90,8 +100,11 @@ func TestLlamaCpp(t *testing.T) {
 		check := exec.Command(rig.Tool(t, "promtool"), "check", "metrics")
 		check.Stdin = strings.NewReader(u.proxy.Scrape(t))
 		rig.Run(t, check)
+	})
+
+	t.Run("the engine's own metrics pass through", func(t *testing.T) {
 		if own, err := rig.Get(u.proxy.URL + "/metrics"); !strings.Contains(own, "llamacpp:") {
-			t.Errorf("the engine's own metrics do not pass through: %v", err)
+			t.Errorf("got %.200q, %v; want llamacpp: metrics", own, err)
 		}
 	})
 }
@@ -103,9 +116,9 @@ func TestOllama(t *testing.T) {
 			Input  int64 `json:"prompt_eval_count"`
 			Output int64 `json:"eval_count"`
 		}](t, u, "/api/chat", `{"model":"tiny","messages":[{"role":"user","content":"Tell me a story."}]}`)
-		if r := u.checkCounts(t, "ollama", own.Input, own.Output); r.LoadSeconds == nil || r.EngineOutputTPS == nil {
-			t.Errorf("got %+v", r)
-		}
+		r := u.checkCounts(t, "ollama", own.Input, own.Output)
+		checkPresent(t, r, "load_s", r.LoadSeconds)
+		checkPresent(t, r, "engine_output_tps", r.EngineOutputTPS)
 	})
 	u.tryAnyModel(t)
 	u.tryTinyModel(t)
@@ -146,8 +159,9 @@ func (u *user) tryAskingForUsage(t *testing.T) {
 			}
 			usageShown[i], r = c.Usage.TotalTokens > 0, u.record(t)
 		}
-		if r.TokenSource != meter.TokensFromServer || usageShown[0] != usageShown[1] {
-			t.Errorf("the second count is from %q, and the client saw usage: %v", r.TokenSource, usageShown)
+		checkField(t, r, "the second token_source", r.TokenSource, meter.TokensFromServer)
+		if usageShown[0] != usageShown[1] {
+			t.Errorf("the client saw usage in the two replies: %v, want both alike", usageShown)
 		}
 	})
 }
@@ -163,10 +177,14 @@ func TestTheInstalledBinaryRunsAnywhere(t *testing.T) {
 	}
 
 	p := rig.StartProxy(t, filepath.Join(bin, "tpsproxy"), "demo", "-common-tokenizer")
-	page, err := rig.Get(p.Admin + "/")
-	counted := slices.ContainsFunc(p.Records(t, 3), func(r meter.Record) bool { return r.CommonTokens != nil })
-	if !counted || !strings.Contains(page, "<html") || !strings.Contains(p.Output(), "SIMULATED") {
-		t.Errorf("the vocabulary or the page is missing: %v", err)
+	if page, err := rig.Get(p.Admin + "/"); !strings.Contains(page, "<html") {
+		t.Errorf("the live page is %.200q, %v; want HTML", page, err)
+	}
+	if records := p.Records(t, 3); !slices.ContainsFunc(records, func(r meter.Record) bool { return r.CommonTokens != nil }) {
+		t.Errorf("the vocabulary is missing: none of %d records has common_tokens", len(records))
+	}
+	if output := p.Output(); !strings.Contains(output, "SIMULATED") {
+		t.Errorf("the demo does not say SIMULATED: %q", output)
 	}
 	if err := cmp.Or(p.Signal(os.Interrupt), p.Wait()); err != nil {
 		t.Error(err)

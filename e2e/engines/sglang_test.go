@@ -19,8 +19,13 @@ func TestSGLang(t *testing.T) {
 		c := completionCall(strings.Join(rig.Passages(t, "code"), "\n"), counted+`"max_tokens":2`)
 		_, miss := u.checkCall(t, c)
 		_, hit := u.checkCall(t, c)
-		if miss.PromptRateSource != meter.PromptRateTTFT || hit.PromptRateSource != meter.PromptRateTTFT || *miss.CachedTokens != 0 || *hit.CachedTokens == 0 {
-			t.Errorf("the records are %s and %s", describe(miss), describe(hit))
+		checkField(t, miss, "the miss's prompt_rate_source", miss.PromptRateSource, meter.PromptRateTTFT)
+		checkField(t, hit, "the hit's prompt_rate_source", hit.PromptRateSource, meter.PromptRateTTFT)
+		if miss.CachedTokens == nil || *miss.CachedTokens != 0 {
+			t.Errorf("want cached_tokens of 0 for the miss; the record is %s", describe(miss))
+		}
+		if hit.CachedTokens == nil || *hit.CachedTokens == 0 {
+			t.Errorf("want some cached_tokens for the hit; the record is %s", describe(hit))
 		}
 	})
 }

@@ -26,7 +26,10 @@ func runSweep(t *testing.T, flags ...string) *report.Group {
 	cmd := exec.Command(rig.Binary(t), append([]string{"sweep", "-format", "json"}, flags...)...)
 	cmd.Stderr = &progress
 	output, err := cmd.Output()
-	if t.Log(progress.String()); err != nil || json.Unmarshal(output, &result) != nil {
+	if t.Log(progress.String()); err == nil {
+		err = json.Unmarshal(output, &result)
+	}
+	if err != nil {
 		t.Fatalf("%v: %s", err, output)
 	}
 	return result.Groups[0]
@@ -46,11 +49,14 @@ func TestSweepFindsTheSimulationsCapacity(t *testing.T) {
 			_, url := rig.StartSimulation(t, sim.Config{Models: []sim.Model{model}, Slots: c.slots, PrefillTPS: prefillTPS})
 			g := runSweep(t, "-upstream", url, "-target-tps", c.target, "-warmup", "1500ms", "-duration", "4s", "-input-tokens", "200", "-output-tokens", "40")
 			truth := float64(c.best*output) / (float64(input)/prefillTPS + (output-1)*model.StepTime(c.best).Seconds())
-			if g.CapacityTPS == nil || g.CapacityIsLowerBound {
+			if g.CapacityTPS == nil {
 				t.Fatalf("no capacity: %s", g.CapacityNote)
 			}
+			if g.CapacityIsLowerBound {
+				t.Fatalf("the capacity of %.1f is only a lower bound: %s", *g.CapacityTPS, g.CapacityNote)
+			}
 			if t.Logf("found %.1f of a true %.1f", *g.CapacityTPS, truth); math.Abs(*g.CapacityTPS/truth-1) > .05 {
-				t.Fail()
+				t.Errorf("the capacity is %.1f, want %.1f within 5%%", *g.CapacityTPS, truth)
 			}
 		})
 	}
@@ -69,11 +75,17 @@ func TestSweepAgreesWithLlamaCpp(t *testing.T) {
 		}
 	}
 	if slices.Sort(own); len(own) < 3 {
-		t.Fatalf("%d requests have timings", len(own))
+		t.Fatalf("%d requests have timings, want at least 3", len(own))
 	}
 	median := (own[(len(own)-1)/2] + own[len(own)/2]) / 2
 	t.Logf("the sweep has %.2f tokens/s and the engine %.2f, with prompts of %v tokens", g.OutputTPS.P50, median, g.InputTokens.P50)
-	if math.Abs(g.OutputTPS.P50/median-1) > .02 || math.Abs(g.InputTokens.P50/200-1) > .2 || g.OutputTokens.P50 != 100 {
-		t.Fail()
+	if math.Abs(g.OutputTPS.P50/median-1) > .02 {
+		t.Errorf("the median speed is %.2f, want the engine's %.2f within 2%%", g.OutputTPS.P50, median)
+	}
+	if math.Abs(g.InputTokens.P50/200-1) > .2 {
+		t.Errorf("the median input is %v tokens, want 200 within 20%%", g.InputTokens.P50)
+	}
+	if g.OutputTokens.P50 != 100 {
+		t.Errorf("the median output is %v tokens, want 100", g.OutputTokens.P50)
 	}
 }

@@ -24,9 +24,11 @@ func TestVLLM(t *testing.T) {
 	t.Run("python/a tool call", func(t *testing.T) {
 		items, r := u.checkCall(t, chatCall("What is the weather in Rio?", streamed+rig.ToolCall))
 		named := slices.ContainsFunc(items, func(i item) bool { return strings.Contains(i.raw, `"name":"get_weather"`) })
-		if !named || r.FinishReason != "tool_calls" || r.OutputTPS == nil {
-			t.Errorf("the client saw the tool's name: %v; the record is %s", named, describe(r))
+		if !named {
+			t.Errorf("the client did not see the name get_weather in %+v", items)
 		}
+		checkField(t, r, "finish_reason", r.FinishReason, "tool_calls")
+		checkPresent(t, r, "output_tps", r.OutputTPS)
 	})
 
 	t.Run("python/the same stream as without the proxy", u.compareStreams)
@@ -41,16 +43,21 @@ func TestVLLM(t *testing.T) {
 		r := u.record(t)
 		u.awaitIdle(t)
 		made := u.engine.Metric(t, "generation_tokens_total") - before
-		if t.Logf("the engine made %d tokens of 1,500", made); r.Outcome != meter.OutcomeClientAbort || math.Abs(float64(made-*r.OutputTokens)) > .1*float64(made) {
-			t.Errorf("the record is %s", describe(r))
+		t.Logf("the engine made %d tokens of 1,500", made)
+		checkField(t, r, "outcome", r.Outcome, meter.OutcomeClientAbort)
+		if r.OutputTokens == nil || math.Abs(float64(made-*r.OutputTokens)) > .1*float64(made) {
+			t.Errorf("want output_tokens within 10%% of the engine's %d; the record is %s", made, describe(r))
 		}
 	})
 
 	t.Run("python/a mistake inside a 200", func(t *testing.T) {
 		items := chatCall(question, streamed+`"logit_bias":{"99999999":1}`).all(t, u.proxy.URL)
-		if r := u.record(t); !strings.Contains(items[0].Message, "logit_bias") || r.Status != 200 || r.Outcome != meter.OutcomeClientError {
-			t.Errorf("the client got %s; the record is %s", items[0].raw, describe(r))
+		if !strings.Contains(items[0].Message, "logit_bias") {
+			t.Errorf("the client got %s, want an error that names logit_bias", items[0].raw)
 		}
+		r := u.record(t)
+		checkField(t, r, "status", r.Status, 200)
+		checkField(t, r, "outcome", r.Outcome, meter.OutcomeClientError)
 	})
 
 	t.Run("invocations", func(t *testing.T) {
@@ -67,9 +74,13 @@ func TestVLLM(t *testing.T) {
 		_, miss := u.checkCall(t, c)
 		_, hit := u.checkCall(t, c)
 		hits := u.engine.Metric(t, "prefix_cache_hits_total") - before
-		if hits == 0 || *miss.CachedTokens+*hit.CachedTokens != hits || miss.PromptRateSource != hit.PromptRateSource {
-			t.Errorf("the engine counted %d hits; the records are %s and %s", hits, describe(miss), describe(hit))
+		if hits == 0 {
+			t.Fatalf("the engine counted no hits; the records are %s and %s", describe(miss), describe(hit))
 		}
+		if *miss.CachedTokens+*hit.CachedTokens != hits {
+			t.Errorf("cached_tokens are %d and %d, want the engine's %d in all", *miss.CachedTokens, *hit.CachedTokens, hits)
+		}
+		checkField(t, hit, "the hit's prompt_rate_source", hit.PromptRateSource, miss.PromptRateSource)
 	})
 
 	t.Run("python/the engine is killed", func(t *testing.T) {
@@ -79,9 +90,13 @@ func TestVLLM(t *testing.T) {
 				rig.KillEngineCore(t, u.engine)
 			}
 		}
-		if r, last := u.record(t), items[len(items)-1]; last.Exception == "" || r.Status != 200 || r.Outcome != meter.OutcomeUpstreamError || r.OutputTokens == nil {
-			t.Errorf("the client got %s; the record is %s", last.raw, describe(r))
+		r := u.record(t)
+		if last := items[len(items)-1]; last.Exception == "" {
+			t.Errorf("the client last got %s, want an exception", last.raw)
 		}
+		checkField(t, r, "status", r.Status, 200)
+		checkField(t, r, "outcome", r.Outcome, meter.OutcomeUpstreamError)
+		checkPresent(t, r, "output_tokens", r.OutputTokens)
 	})
 }
 
@@ -147,9 +162,11 @@ func TestVLLMWithSpeculation(t *testing.T) {
 		t.Run(kind, func(t *testing.T) {
 			passages := rig.Passages(t, kind)
 			for _, passage := range passages[:3] {
-				if _, r := u.checkCall(t, completionCall(rig.Recital(passage), streamed+`"max_tokens":60`)); *r.Events > 30 || r.RateSource != meter.RateObserved {
-					t.Errorf("want two tokens or more to an event, and a speed; the record is %s", describe(r))
+				_, r := u.checkCall(t, completionCall(rig.Recital(passage), streamed+`"max_tokens":60`))
+				if *r.Events > 30 {
+					t.Errorf("%d events, want at most 30, for two tokens or more to each; the record is %s", *r.Events, describe(r))
 				}
+				checkField(t, r, "rate_source", r.RateSource, meter.RateObserved)
 			}
 			u.checkLiveCount(t, passages[3:])
 		})
@@ -184,8 +201,12 @@ func (u pythonUser) checkLiveCount(t *testing.T, passages []string) {
 	least, got, most := theirs()-theirsBefore, ours()-oursBefore, theirs()-theirsBefore
 	close(compared)
 	clients.Wait()
-	if t.Logf("the proxy has counted %v tokens, and the engine %v to %v", got, least, most); least < 4*40*1.5 || got < .9*least || got > 1.1*most {
-		t.Fail()
+	t.Logf("the proxy has counted %v tokens, and the engine %v to %v", got, least, most)
+	if want := 4 * 40 * 1.5; least < want {
+		t.Errorf("the engine made %v tokens, want at least %v if it speculates", least, want)
+	}
+	if got < .9*least || got > 1.1*most {
+		t.Errorf("the live count is %v, want %v to %v within 10%%", got, least, most)
 	}
 	u.sent += 4
 	u.proxy.Records(t, u.sent)

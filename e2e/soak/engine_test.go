@@ -87,8 +87,8 @@ func (e *engine) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	if _, err := io.Copy(sum, r.Body); err != nil {
 		return
 	}
-	if sum.Sum32() != crc32.ChecksumIEEE([]byte(p.request)) {
-		e.t.Errorf("request %d was changed", n)
+	if got, want := sum.Sum32(), crc32.ChecksumIEEE([]byte(p.request)); got != want {
+		e.t.Errorf("request %d was changed: its checksum is %08x, want %08x", n, got, want)
 	}
 	if e.opening != nil && int(e.held.Add(1)) <= e.clients {
 		<-e.opening

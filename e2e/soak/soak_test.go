@@ -69,14 +69,17 @@ func TestSoak(t *testing.T) {
 	r.send(total)
 	took := time.Since(began)
 	if heap := r.settledHeap(total, idle); heap > baseline+4<<20 {
-		t.Errorf("the heap went from %.1f MiB to %.1f", baseline/(1<<20), heap/(1<<20))
+		t.Errorf("the heap went from %.1f MiB to %.1f, want at most 4 more", baseline/(1<<20), heap/(1<<20))
 	} else {
 		t.Logf("%d requests, %d at once, in %s; heap %.1f MiB before and %.1f after; goroutines %v before and %v after",
 			*requests, *clients, took.Round(time.Second), baseline/(1<<20), heap/(1<<20), idle, r.goroutines())
 	}
 	r.checkBooks(total, warmUp)
-	if err := errors.Join(r.proxy.Signal(syscall.SIGTERM), r.proxy.Wait()); err != nil || strings.Contains(r.proxy.Output(), "panic") {
-		t.Errorf("the proxy did not end well: %v", err)
+	if err := errors.Join(r.proxy.Signal(syscall.SIGTERM), r.proxy.Wait()); err != nil {
+		t.Errorf("the proxy did not exit cleanly: %v", err)
+	}
+	if _, rest, found := strings.Cut(r.proxy.Output(), "panic"); found {
+		t.Errorf("the proxy logged: panic%.500s", rest)
 	}
 }
 
@@ -128,9 +131,9 @@ func (r *run) request(n int, mayFail bool) error {
 	got, err := io.ReadAll(body)
 	switch {
 	case !strings.HasPrefix(want, string(got)):
-		return fmt.Errorf("%s: the bytes differ: %q", reply.Status, got)
+		return fmt.Errorf("%s: the bytes differ: got %q, want %q", reply.Status, got, want)
 	case err == nil && len(got) < len(want):
-		return errors.New("a cut reply ended cleanly")
+		return fmt.Errorf("a reply cut at %d bytes of %d ended cleanly", len(got), len(want))
 	case err != nil && !mayFail:
 		return err
 	}
@@ -191,7 +194,7 @@ func (r *run) checkBooks(total, warmUp int) {
 		}
 	}
 	if outcomes[meter.OutcomeOK] < *requests/2 || outcomes[meter.OutcomeClientAbort] == 0 || outcomes[meter.OutcomeTruncated] == 0 {
-		r.t.Error("the run was not the mix that it should be")
+		r.t.Errorf("the outcomes are %v, want at least %d ok, and some client_abort and truncated", outcomes, *requests/2)
 	}
 	if err := errors.Join(
 		equal("records", float64(len(records)), float64(total)),
