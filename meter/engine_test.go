@@ -60,8 +60,8 @@ type engine struct {
 	roleAt float64
 }
 
-// recite returns the exchange with no usage, and the engine's true speed.
-func (e engine) recite(random *rand.Rand, tokens []string) (s script, tps float64) {
+// generate returns the exchange with no usage, and the engine's true speed.
+func (e engine) generate(random *rand.Rand, tokens []string) (s script, tps float64) {
 	request, _ := json.Marshal(struct {
 		Stream bool     `json:"stream"`
 		Stop   []string `json:"stop"`

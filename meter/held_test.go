@@ -38,7 +38,7 @@ func TestAStopStringDoesNotInflateTheSpeed(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			e.step = .02
 			for i, passage := range passages(t, "english") {
-				s, tps := e.recite(rand.New(rand.NewPCG(uint64(i), 0)), qwenTokens(t, passage)[:25])
+				s, tps := e.generate(rand.New(rand.NewPCG(uint64(i), 0)), qwenTokens(t, passage)[:25])
 				checkWithin(t, fmt.Sprint("the speed of passage ", i), value(newBench(meter.Config{}).play(s.counted(9, 25)).OutputTPS), tps, .1)
 			}
 		})
@@ -51,7 +51,7 @@ func TestAnEarlyRoleDoesNotDeflateTheSpeed(t *testing.T) {
 		for _, stepTokens := range []int{1, 2, 4} {
 			for _, body := range []string{streamedChat, `{"stream":true,"stop":["<|im_end|>"]}`} {
 				tokens := qwenTokens(t, strings.Join(passages(t, kind), "\n"))[:100]
-				s, tps := engine{step: .02, stepTokens: stepTokens, silent: true}.recite(rand.New(rand.NewPCG(1, 2)), tokens)
+				s, tps := engine{step: .02, stepTokens: stepTokens, silent: true}.generate(rand.New(rand.NewPCG(1, 2)), tokens)
 				s.body = body
 				r := newBench(meter.Config{}).play(s.counted(9, 100))
 				checkWithin(t, fmt.Sprintf("%s, %d to a step, for %s: the speed", kind, stepTokens, body), value(r.OutputTPS), tps, .1)

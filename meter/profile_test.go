@@ -19,14 +19,14 @@ func checkWithin(t *testing.T, what string, got, want, share float64) {
 	}
 }
 
-// teach plays the first three passages of a kind with their counts, and returns
+// train plays the first three passages of a kind with their counts, and returns
 // the tokens of the others.
-func (b *bench) teach(t *testing.T, e engine, random *rand.Rand, kind string) []string {
+func (b *bench) train(t *testing.T, e engine, random *rand.Rand, kind string) []string {
 	t.Helper()
 	all := passages(t, kind)
 	for _, passage := range all[:3] {
 		tokens := qwenTokens(t, passage)
-		s, _ := e.recite(random, tokens)
+		s, _ := e.generate(random, tokens)
 		b.play(s.counted(10, len(tokens)))
 	}
 	return qwenTokens(t, strings.Join(all[3:], "\n"))
@@ -42,16 +42,16 @@ var engines = map[string]engine{
 	"with a long stream interval": {step: .4, stepTokens: 10, roleAt: 1},
 }
 
-// One model is taught every kind of text, as its traffic would mix them.
+// One model is trained on every kind of text, as its traffic would mix them.
 func TestAFewCountedRepliesMakeLiveFiguresRight(t *testing.T) {
 	for name, e := range engines {
 		b, random, unseen := newBench(meter.Config{}), rand.New(rand.NewPCG(1, 2)), map[string][]string{}
 		for _, kind := range textKinds {
-			unseen[kind] = b.teach(t, e, random, kind)
+			unseen[kind] = b.train(t, e, random, kind)
 		}
 		for _, kind := range textKinds {
 			t.Run(name+"/"+kind, func(t *testing.T) {
-				s, tps := e.recite(random, unseen[kind])
+				s, tps := e.generate(random, unseen[kind])
 				before, x, end, truth := b.tokens, b.begin(s), s.reads[len(s.reads)-1].at, float64(len(unseen[kind]))
 				feed(x, s.reads...)
 				checkWithin(t, "the live count", float64(b.tokens-before), truth, .1)
@@ -70,11 +70,11 @@ func TestAnUnfamiliarScriptIsTakenToHaveTheUsualTokensToAnEvent(t *testing.T) {
 			e.silent = false
 			english := qwenTokens(t, strings.Join(passages(t, "english"), "\n"))
 			for range 3 {
-				s, _ := e.recite(random, english)
+				s, _ := e.generate(random, english)
 				b.play(s.counted(10, len(english)))
 			}
 			tokens := qwenTokens(t, strings.Join(passages(t, kind), "\n"))
-			s, _ := e.recite(random, tokens)
+			s, _ := e.generate(random, tokens)
 			checkWithin(t, "the estimate", float64(*b.play(s).OutputTokens), float64(len(tokens)), .1)
 		})
 	}
@@ -83,9 +83,9 @@ func TestAnUnfamiliarScriptIsTakenToHaveTheUsualTokensToAnEvent(t *testing.T) {
 func TestOneScriptDoesNotSpoilAnother(t *testing.T) {
 	for _, kind := range textKinds {
 		b, e, random := newBench(meter.Config{}), engines["speculative"], rand.New(rand.NewPCG(1, 2))
-		b.teach(t, e, random, kind)
+		b.train(t, e, random, kind)
 		tokens := qwenTokens(t, strings.Join(passages(t, "english"), "\n"))
-		s, _ := e.recite(random, tokens)
+		s, _ := e.generate(random, tokens)
 		feed(b.begin(s), s.reads...)
 		checkWithin(t, "the live count after "+kind, float64(b.InFlight(at(99))[0].OutputTokens), float64(len(tokens)), .1)
 	}
@@ -95,7 +95,7 @@ func TestWithNoHistoryAWordIsAToken(t *testing.T) {
 	for _, kind := range textKinds {
 		t.Run(kind, func(t *testing.T) {
 			tokens := qwenTokens(t, strings.Join(passages(t, kind), "\n"))
-			s, tps := engines["plain"].recite(rand.New(rand.NewPCG(1, 2)), tokens)
+			s, tps := engines["plain"].generate(rand.New(rand.NewPCG(1, 2)), tokens)
 			r := newBench(meter.Config{}).play(s)
 			checkWithin(t, "the estimate", float64(*r.OutputTokens), float64(len(tokens)), .01)
 			expect(t, r, fmt.Sprintf("token_source=estimate output_tps~%v", tps))
@@ -108,7 +108,7 @@ func TestAStopStringDoesNotHideSpeculation(t *testing.T) {
 		for _, stepTokens := range []int{1, 2, 3} {
 			for _, held := range []string{"", "Observation:"} {
 				tokens := qwenTokens(t, strings.Join(passages(t, kind), "\n"))
-				s, _ := engine{step: .1, stepTokens: stepTokens, roleAt: 1, silent: true, stop: held}.recite(rand.New(rand.NewPCG(1, 2)), tokens)
+				s, _ := engine{step: .1, stepTokens: stepTokens, roleAt: 1, silent: true, stop: held}.generate(rand.New(rand.NewPCG(1, 2)), tokens)
 				s.body = `{"stream":true,"stop":"Observation:"}`
 				what := fmt.Sprintf("%s, %d to a step, holding %q: the estimate", kind, stepTokens, held)
 				checkWithin(t, what, float64(*newBench(meter.Config{}).play(s).OutputTokens), float64(len(tokens)), .05)
@@ -287,7 +287,7 @@ func TestACacheMissThatIsLeftOut(t *testing.T) {
 
 func TestProfilesTakeBoundedMemory(t *testing.T) {
 	b := &bench{Meter: meter.New(meter.Config{})}
-	flood := func(from int) {
+	addModels := func(from int) {
 		for i := from; i < from+2000; i++ {
 			reads := slices.Clone(steady(5, 1, 2))
 			reads[0].data = strings.ReplaceAll(word, `"model":"m"`, fmt.Sprintf(`"model":"m%d"`, i))
@@ -296,9 +296,9 @@ func TestProfilesTakeBoundedMemory(t *testing.T) {
 			x.End(nil, at(2))
 		}
 	}
-	flood(0)
+	addModels(0)
 	before := liveHeap()
-	if flood(2000); liveHeap() > before+1<<20 {
+	if addModels(2000); liveHeap() > before+1<<20 {
 		t.Errorf("2,000 more models took %d bytes, want at most 1 MiB", liveHeap()-before)
 	}
 	b.Wait()

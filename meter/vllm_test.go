@@ -8,7 +8,7 @@ import (
 	"github.com/tpsproxy/tpsproxy/meter"
 )
 
-func TestWhoIsBlamedForAnErrorInsideA200(t *testing.T) {
+func TestTheSourceOfAnErrorInsideA200(t *testing.T) {
 	const mistake = `{"error": {"message": "logit_bias is out of range", "type": "BadRequestError", "param": null, "code": 400}}`
 	only := func(event string) script { return script{reads: []read{{at: 3, data: event + done}}} }
 	try(t, map[string]trial{

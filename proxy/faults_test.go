@@ -17,7 +17,7 @@ import (
 	"time"
 )
 
-func checkRefusal(t *testing.T, got result, status int) {
+func checkErrorReply(t *testing.T, got result, status int) {
 	t.Helper()
 	var body struct {
 		Error struct{ Message, Type, Code string }
@@ -39,7 +39,7 @@ func TestAnUpstreamThatIsDownAndComesBack(t *testing.T) {
 	f := newFront(t, "http://"+l.Addr().String(), func(cfg *Config, _ *httptest.Server) {
 		cfg.OnUpstreamError = func(err error) { causes <- err }
 	})
-	checkRefusal(t, f.post(strings.NewReader("body")), 502)
+	checkErrorReply(t, f.post(strings.NewReader("body")), 502)
 	if cause := receive(t, causes); !strings.Contains(cause.Error(), "refused") {
 		t.Errorf("the reported cause is %v, want a refused connection", cause)
 	}
@@ -64,7 +64,7 @@ func TestAnUpstreamWhoseNameDoesNotResolve(t *testing.T) {
 		PreferGo: true,
 		Dial:     func(context.Context, string, string) (net.Conn, error) { return nil, errors.New("no name server") },
 	}}).DialContext
-	checkRefusal(t, f.post(nil), 502)
+	checkErrorReply(t, f.post(nil), 502)
 	if cause := receive(t, f.ended).cause; !strings.Contains(fmt.Sprint(cause), "lookup engine.invalid") {
 		t.Errorf("the cause is %v, want a failed lookup", cause)
 	}
@@ -124,7 +124,7 @@ func TestAClientThatLeavesCancelsTheUpstream(t *testing.T) {
 
 func TestABrokenUploadIsTheClientsFault(t *testing.T) {
 	f := newFront(t, rawUpstream(t, func(_ net.Conn, from *bufio.Reader) { readRequest(from) }))
-	checkRefusal(t, f.raw(t, "POST / HTTP/1.1\r\nHost: a\r\nTransfer-Encoding: chunked\r\n\r\nzz\r\n"), 400)
+	checkErrorReply(t, f.raw(t, "POST / HTTP/1.1\r\nHost: a\r\nTransfer-Encoding: chunked\r\n\r\nzz\r\n"), 400)
 	receive(t, f.ended)
 	c, _ := f.dial(t, "POST / HTTP/1.1\r\nHost: a\r\nContent-Length: 9\r\n\r\nhalf")
 	_ = c.Close()
@@ -134,7 +134,7 @@ func TestABrokenUploadIsTheClientsFault(t *testing.T) {
 }
 
 // The client writes everything before it reads, as Python's do.
-func TestARefusalOfAnUploadGetsThrough(t *testing.T) {
+func TestAnEarlyErrorReplyToAnUploadGetsThrough(t *testing.T) {
 	for _, reply := range []string{"Content-Length: 7\r\n\r\ntoo big", "Transfer-Encoding: chunked\r\n\r\n7\r\ntoo big\r\n0\r\n\r\n"} {
 		f := newFront(t, rawUpstream(t, func(c net.Conn, from *bufio.Reader) {
 			must(http.ReadRequest(from))
@@ -157,20 +157,20 @@ func TestARefusalOfAnUploadGetsThrough(t *testing.T) {
 
 func TestOnlyTheUpstreamIsEverReached(t *testing.T) {
 	other := rawUpstream(t, func(net.Conn, *bufio.Reader) { t.Error("another host was reached") })
-	f := before(t, func(w http.ResponseWriter, r *http.Request) { send(w, r.RequestURI) })
+	f := newFrontFor(t, func(w http.ResponseWriter, r *http.Request) { send(w, r.RequestURI) })
 	host := strings.TrimPrefix(other, "http://")
 	for target, want := range map[string]string{other + "/a?b": "/a?b", "//" + host + "/a%2F": "//" + host + "/a%2F", other: "/"} {
 		if got := f.raw(t, "GET "+target+" HTTP/1.1\r\nHost: "+host+"\r\n\r\n"); got.body != want {
 			t.Errorf("%s: got %v, want the body %q", target, got, want)
 		}
 	}
-	checkRefusal(t, f.raw(t, "CONNECT "+host+" HTTP/1.1\r\nHost: "+host+"\r\n\r\n"), 405)
-	checkRefusal(t, f.raw(t, "GET http:"+host+" HTTP/1.1\r\nHost: a\r\n\r\n"), 400)
+	checkErrorReply(t, f.raw(t, "CONNECT "+host+" HTTP/1.1\r\nHost: "+host+"\r\n\r\n"), 405)
+	checkErrorReply(t, f.raw(t, "GET http:"+host+" HTTP/1.1\r\nHost: a\r\n\r\n"), 400)
 }
 
 func TestALoopEnds(t *testing.T) {
 	f := newFront(t, "http://placeholder", func(cfg *Config, s *httptest.Server) { cfg.Upstream.Host = s.Listener.Addr().String() })
-	checkRefusal(t, f.post(nil), 508)
+	checkErrorReply(t, f.post(nil), 508)
 }
 
 type brokenTap struct{ in string }
@@ -190,7 +190,7 @@ func (b *brokenTap) End(error, time.Time)                    { b.fail("End") }
 func TestAPanicInATapHarmsNoRequest(t *testing.T) {
 	for _, method := range []string{"Tap", "RequestBody", "ReplyHeader", "ReplyBody", "Delivered", "End"} {
 		panics := make(chan error, 9)
-		f := before(t, func(w http.ResponseWriter, r *http.Request) { send(w, string(must(io.ReadAll(r.Body)))) }, func(cfg *Config, _ *httptest.Server) {
+		f := newFrontFor(t, func(w http.ResponseWriter, r *http.Request) { send(w, string(must(io.ReadAll(r.Body)))) }, func(cfg *Config, _ *httptest.Server) {
 			cfg.OnTapPanic = func(err error) { panics <- err }
 			cfg.Tap = func(*http.Request, time.Time) Tap {
 				tap := &brokenTap{in: method}
@@ -220,14 +220,14 @@ func TestAConnectionIsReusedOnlyWhenNoEngineClosesIt(t *testing.T) {
 	for name, c := range map[string]struct {
 		reply                string
 		spacing, closesAfter time.Duration
-		connectionsAtTheMost int32
+		maxConnections       int32
 	}{
 		"llama.cpp after a stream":     {stream, time.Millisecond, 0, 20},
 		"at the idle timeout":          {whole, 5 * time.Second, 5 * time.Second, 20},
 		"just before the idle timeout": {whole, 4900 * time.Millisecond, 4900 * time.Millisecond, 20},
 		"at a timeout that it names":   {"Keep-Alive: timeout=1, max=5\r\n" + whole, time.Second, time.Second, 20},
 		"back to back":                 {whole, 0, 5 * time.Second, 1},
-		"streams with rests":           {stream, 2 * time.Second, 5 * time.Second, 1},
+		"streams past the cooldown":    {stream, 2 * time.Second, 5 * time.Second, 1},
 	} {
 		t.Run(name, func(t *testing.T) {
 			var (
@@ -249,8 +249,8 @@ func TestAConnectionIsReusedOnlyWhenNoEngineClosesIt(t *testing.T) {
 				receive(t, f.ended)
 				time.advance(c.spacing)
 			}
-			if n := connections.Load(); n > c.connectionsAtTheMost {
-				t.Errorf("%d connections, want at most %d", n, c.connectionsAtTheMost)
+			if n := connections.Load(); n > c.maxConnections {
+				t.Errorf("%d connections, want at most %d", n, c.maxConnections)
 			}
 		})
 	}
@@ -267,14 +267,14 @@ func TestARequestIsNeverSentTwice(t *testing.T) {
 		request += " HTTP/1.1\r\nHost: a\r\nIdempotency-Key: k\r\n\r\n"
 		f.raw(t, request)
 		receive(t, f.ended)
-		if checkRefusal(t, f.raw(t, request), 502); received.Load() != 2 {
+		if checkErrorReply(t, f.raw(t, request), 502); received.Load() != 2 {
 			t.Errorf("the upstream got %d requests of 2", received.Load())
 		}
 	}
 }
 
 func TestARequestThatWasNotWrittenGetsANewConnection(t *testing.T) {
-	f := before(t, func(w http.ResponseWriter, r *http.Request) { _, _ = w.Write(must(io.ReadAll(r.Body))) })
+	f := newFrontFor(t, func(w http.ResponseWriter, r *http.Request) { _, _ = w.Write(must(io.ReadAll(r.Body))) })
 	f.post(strings.NewReader("first"))
 	receive(t, f.ended)
 	// From here on its writes fail, as they do once a peer has reset it.
@@ -287,7 +287,7 @@ func TestARequestThatWasNotWrittenGetsANewConnection(t *testing.T) {
 }
 
 func TestConcurrentRequestsKeepTheirOwnBytes(t *testing.T) {
-	f := before(t, func(w http.ResponseWriter, r *http.Request) {
+	f := newFrontFor(t, func(w http.ResponseWriter, r *http.Request) {
 		if body := string(must(io.ReadAll(r.Body))); len(body)%2 == 0 {
 			send(w, body)
 		} else {

@@ -18,8 +18,8 @@ import (
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
-// patience turns a hang into a failure. No test waits it out to pass.
-const patience = 30 * time.Second
+// waitTimeout turns a hang into a failure. No test waits it out to pass.
+const waitTimeout = 30 * time.Second
 
 // A front is a proxy on a loopback port, with what its taps saw.
 type front struct {
@@ -45,7 +45,7 @@ func newFront(t *testing.T, upstream string, options ...func(*Config, *httptest.
 	} else {
 		f.Start()
 	}
-	f.Client().Timeout = patience
+	f.Client().Timeout = waitTimeout
 	f.Client().Transport.(*http.Transport).DisableCompression = true
 	f.Client().CheckRedirect = func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }
 	t.Cleanup(f.proxy.Close)
@@ -53,8 +53,8 @@ func newFront(t *testing.T, upstream string, options ...func(*Config, *httptest.
 	return f
 }
 
-// before puts a proxy in front of a handler.
-func before(t *testing.T, upstream http.HandlerFunc, options ...func(*Config, *httptest.Server)) *front {
+// newFrontFor puts a proxy in front of a handler.
+func newFrontFor(t *testing.T, upstream http.HandlerFunc, options ...func(*Config, *httptest.Server)) *front {
 	back := httptest.NewServer(upstream)
 	t.Cleanup(back.Close)
 	return newFront(t, back.URL, options...)
@@ -72,7 +72,7 @@ func rawUpstream(t *testing.T, serve func(net.Conn, *bufio.Reader)) string {
 			}
 			all.Go(func() {
 				defer c.Close()
-				_ = c.SetDeadline(time.Now().Add(patience))
+				_ = c.SetDeadline(time.Now().Add(waitTimeout))
 				serve(c, bufio.NewReader(c))
 			})
 		}
@@ -97,7 +97,7 @@ func readRequest(from *bufio.Reader) bool {
 func (f *front) dial(t *testing.T, text string) (net.Conn, *bufio.Reader) {
 	c := must(net.Dial("tcp", f.Listener.Addr().String()))
 	t.Cleanup(func() { _ = c.Close() })
-	_ = c.SetDeadline(time.Now().Add(patience))
+	_ = c.SetDeadline(time.Now().Add(waitTimeout))
 	send(c, text)
 	return c, bufio.NewReader(c)
 }
@@ -159,7 +159,7 @@ func receive[T any](t *testing.T, c <-chan T) (v T) {
 	t.Helper()
 	select {
 	case v = <-c:
-	case <-time.After(patience):
+	case <-time.After(waitTimeout):
 		t.Fatal("nothing arrived")
 	}
 	return v

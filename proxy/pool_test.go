@@ -13,7 +13,7 @@ import (
 )
 
 // The clock is synctest's, which needs pipes in place of sockets.
-func TestIdleConnectionsAreLetGoBeforeAnEngineWouldCloseThem(t *testing.T) {
+func TestIdleConnectionsAreClosedBeforeAnEngineWouldCloseThem(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		const streams = 8
 		upstream, idled := must(url.Parse("http://engine")), make(chan time.Duration, streams)
@@ -29,7 +29,7 @@ func TestIdleConnectionsAreLetGoBeforeAnEngineWouldCloseThem(t *testing.T) {
 			}()
 			return ours, nil
 		}
-		for range streams { // each gets a new connection, since the others are resting
+		for range streams { // each gets a new connection, since the others are cooling down
 			reply, err := p.RoundTrip(must(http.NewRequest(http.MethodGet, upstream.String(), nil)))
 			if err != nil {
 				t.Fatal(err)

@@ -34,7 +34,7 @@ func TestRepliesAreUnbuffered(t *testing.T) {
 			t.Run(fmt.Sprint(name, ", HTTP/2 ", http2), func(t *testing.T) {
 				next := make(chan bool)
 				defer close(next)
-				f := before(t, func(w http.ResponseWriter, _ *http.Request) {
+				f := newFrontFor(t, func(w http.ResponseWriter, _ *http.Request) {
 					for name, values := range header {
 						w.Header()[name] = values
 					}
@@ -165,7 +165,7 @@ func TestAReplyArrivesAsItWasSent(t *testing.T) {
 // streamed, and a reply that starts early cuts nothing.
 func TestUploadsAreStreamedWhileTheReplyRuns(t *testing.T) {
 	for _, framing := range []string{"Transfer-Encoding: chunked", "Content-Length: 30"} {
-		f := before(t, func(w http.ResponseWriter, r *http.Request) {
+		f := newFrontFor(t, func(w http.ResponseWriter, r *http.Request) {
 			_ = http.NewResponseController(w).EnableFullDuplex()
 			send(w, "")
 			for lines := bufio.NewScanner(r.Body); lines.Scan(); {
@@ -195,7 +195,7 @@ func TestUploadsAreStreamedWhileTheReplyRuns(t *testing.T) {
 	}
 }
 
-func noise(size int64) io.Reader { return io.LimitReader(rand.NewChaCha8([32]byte{}), size) }
+func randomBytes(size int64) io.Reader { return io.LimitReader(rand.NewChaCha8([32]byte{}), size) }
 
 func digest(r io.Reader) string {
 	hash := sha256.New()
@@ -205,19 +205,19 @@ func digest(r io.Reader) string {
 
 func TestAMultipartUploadIsNotHeld(t *testing.T) {
 	const size = 32 << 20
-	f := before(t, func(w http.ResponseWriter, r *http.Request) {
+	f := newFrontFor(t, func(w http.ResponseWriter, r *http.Request) {
 		send(w, digest(must(must(r.MultipartReader()).NextPart())))
 	})
 	var head bytes.Buffer
 	form := multipart.NewWriter(&head)
 	must(form.CreateFormFile("file", "speech.wav"))
-	body := io.MultiReader(&head, noise(size), strings.NewReader("\r\n--"+form.Boundary()+"--\r\n"))
+	body := io.MultiReader(&head, randomBytes(size), strings.NewReader("\r\n--"+form.Boundary()+"--\r\n"))
 
 	var start, end runtime.MemStats
 	runtime.ReadMemStats(&start)
 	got := collect(f.Client().Post(f.URL, form.FormDataContentType(), body))
 	runtime.ReadMemStats(&end)
-	if want := digest(noise(size)); got.body != want {
+	if want := digest(randomBytes(size)); got.body != want {
 		t.Errorf("got %v, want the digest %q", got, want)
 	}
 	if allocated := end.TotalAlloc - start.TotalAlloc; allocated > size/4 {
@@ -226,7 +226,7 @@ func TestAMultipartUploadIsNotHeld(t *testing.T) {
 }
 
 func TestTrailers(t *testing.T) {
-	f := before(t, func(w http.ResponseWriter, r *http.Request) {
+	f := newFrontFor(t, func(w http.ResponseWriter, r *http.Request) {
 		must(io.ReadAll(r.Body))
 		w.Header().Set("Trailer", "X-Announced")
 		send(w, "body")
@@ -241,7 +241,7 @@ func TestTrailers(t *testing.T) {
 }
 
 func TestHEAD(t *testing.T) {
-	f := before(t, func(w http.ResponseWriter, _ *http.Request) { w.Header().Set("Content-Length", "123") })
+	f := newFrontFor(t, func(w http.ResponseWriter, _ *http.Request) { w.Header().Set("Content-Length", "123") })
 	for range 2 { // the second on the same connections
 		if got := collect(f.Client().Head(f.URL)); got.header.Get("Content-Length") != "123" || got.body != "" || got.err != nil {
 			t.Errorf("got %v, want a Content-Length of 123, no body and no error", got)
@@ -250,7 +250,7 @@ func TestHEAD(t *testing.T) {
 }
 
 func TestExpectContinue(t *testing.T) {
-	f := before(t, func(w http.ResponseWriter, r *http.Request) {
+	f := newFrontFor(t, func(w http.ResponseWriter, r *http.Request) {
 		if r.URL.Path == "/refuse" {
 			w.WriteHeader(http.StatusUnauthorized)
 			return
@@ -272,7 +272,7 @@ func TestExpectContinue(t *testing.T) {
 }
 
 func TestEarlyHints(t *testing.T) {
-	f := before(t, func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusEarlyHints) })
+	f := newFrontFor(t, func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusEarlyHints) })
 	_, from := f.dial(t, "GET / HTTP/1.1\r\nHost: a\r\n\r\n")
 	for _, want := range []int{103, 200} {
 		if got := collect(http.ReadResponse(from, nil)); got.status != want {
@@ -282,7 +282,7 @@ func TestEarlyHints(t *testing.T) {
 }
 
 func TestAnHTTP10Client(t *testing.T) {
-	f := before(t, func(w http.ResponseWriter, _ *http.Request) {
+	f := newFrontFor(t, func(w http.ResponseWriter, _ *http.Request) {
 		send(w, "one ")
 		send(w, "two")
 	})

@@ -22,21 +22,21 @@ func TestScreenshots(t *testing.T) {
 	binary := rig.Binary(t)
 	idle := rig.StartProxy(t, binary, "-upstream", startEngine(t, "idle"))
 	b := openTab(t, idle.Admin+"/")
-	b.shootAll("empty")
+	b.screenshotAll("empty")
 
 	demo := rig.StartProxy(t, binary, "demo")
 	for _, n := range []int{300, 600, 900} { // through the demo's first wave, and up the next
 		demo.Records(t, n)
 	}
 	b.do(chromedp.Navigate(demo.Admin + "/"))
-	b.shootAll("live-page")
+	b.screenshotAll("live-page")
 	b.do(chromedp.Navigate(writeReport(t, binary, "-note", "The simulated engine of tpsproxy demo", demo.RecordsFile)))
 	b.await(`document.querySelectorAll("section")[1].remove() ?? true`) // one model is enough for a picture
-	b.shootAll("report")
+	b.screenshotAll("report")
 	b.requireQuietConsole()
 }
 
-func (b *tab) shootAll(name string) {
+func (b *tab) screenshotAll(name string) {
 	b.t.Helper()
 	for _, shot := range []struct {
 		suffix, scheme string

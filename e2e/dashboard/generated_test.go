@@ -38,8 +38,8 @@ func generated(t *testing.T) []byte {
 	return text
 }
 
-// schemaFaults goes by the text, since the SDK's success is an empty list of errors.
-func schemaFaults(text []byte) string {
+// schemaErrors goes by the text, since the SDK's success is an empty list of errors.
+func schemaErrors(text []byte) string {
 	if err := dashboard.NewDashboard().UnmarshalJSONStrict(text); err != nil {
 		return err.Error()
 	}
@@ -48,11 +48,11 @@ func schemaFaults(text []byte) string {
 
 func TestDashboardFitsGrafanasSchema(t *testing.T) {
 	text := generated(t)
-	if faults := schemaFaults(text); faults != "" {
-		t.Error(faults)
+	if errs := schemaErrors(text); errs != "" {
+		t.Error(errs)
 	}
 	misspelt := bytes.Replace(text, []byte(`"showLegend"`), []byte(`"showLegned"`), 1)
-	if !strings.Contains(schemaFaults(misspelt), "showLegned") {
+	if !strings.Contains(schemaErrors(misspelt), "showLegned") {
 		t.Error("a misspelt panel option passes")
 	}
 }

@@ -31,12 +31,12 @@ func compose(t *testing.T, variant string) (map[string]service, error) {
 		cmd.Args = append(cmd.Args, "-f", variant)
 	}
 	cmd.Args = append(cmd.Args, "config", "--format", "json")
-	var complaints strings.Builder
-	cmd.Dir, cmd.Stderr = inRepo("deploy/compose"), &complaints
+	var stderr strings.Builder
+	cmd.Dir, cmd.Stderr = inRepo("deploy/compose"), &stderr
 	cmd.Env = []string{"HOME=" + dir, "MODEL_FILE=" + write(t, dir, "model.gguf", ""), "TPSPROXY_UPSTREAM=http://127.0.0.1:8000"}
 	text, err := cmd.Output()
 	if err != nil {
-		return nil, fmt.Errorf("%w: %s", err, &complaints)
+		return nil, fmt.Errorf("%w: %s", err, &stderr)
 	}
 	var project struct{ Services map[string]service }
 	err = json.Unmarshal(text, &project)

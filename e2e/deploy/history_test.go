@@ -12,8 +12,8 @@ import (
 // A tick is what happened at one proxy between two scrapes.
 type tick struct {
 	// Streams that ended, by their speed against the target of 10 tokens/s.
-	fast, slow, sluggish int // at 45, 7 and 30 tokens/s
-	late                 int // of those, how many missed the TTFT target
+	fast, slow, medium int // at 45, 7 and 30 tokens/s
+	late               int // of those, how many missed the TTFT target
 	// Other requests that ended.
 	failed, throttled, failedProbes, throttledProbes int
 	whole, timedByEngine, embeddings, unreadable     int
@@ -44,9 +44,9 @@ func (h history) during(start, end time.Duration, k tick) history {
 // samples returns a tick's increments of counters and values of gauges. An open
 // brace is left for the labels that all series share.
 func (k tick) samples() (counters, gauges map[string]int) {
-	streams := k.fast + k.slow + k.sluggish
+	streams := k.fast + k.slow + k.medium
 	counters = map[string]int{
-		`slo_requests_total{objective="output_tps",result="met",tenant="a",`:    k.fast + k.sluggish + k.timedByEngine,
+		`slo_requests_total{objective="output_tps",result="met",tenant="a",`:    k.fast + k.medium + k.timedByEngine,
 		`slo_requests_total{objective="output_tps",result="missed",tenant="a",`: k.slow / 2,
 		`slo_requests_total{objective="output_tps",result="missed",tenant="b",`: k.slow - k.slow/2,
 		`slo_requests_total{objective="ttft",result="met",`:                     streams - k.late,
@@ -72,7 +72,7 @@ func (k tick) samples() (counters, gauges map[string]int) {
 		`records_dropped_total{`: k.droppedRecords,
 	}
 	for histogram, buckets := range map[string]map[string]int{
-		"output_tokens_per_second":      {"6": 0, "8": k.slow, "29": k.slow, "31": k.slow + k.sluggish, "44": k.slow + k.sluggish, "46": streams},
+		"output_tokens_per_second":      {"6": 0, "8": k.slow, "29": k.slow, "31": k.slow + k.medium, "44": k.slow + k.medium, "46": streams},
 		"time_to_first_token_seconds":   {"1": streams - k.late, "3": streams - k.late, "5": streams},
 		"time_per_output_token_seconds": {"0.02": 0, "0.04": streams - k.slow, "0.1": streams - k.slow, "0.2": streams},
 	} {

@@ -167,7 +167,7 @@ func (b buildah) checkServes(container string, config imageConfig, engine string
 	if err := driver.Send(t.Context(), load.Request{Model: model, Messages: load.Messages("", "Hello"), MaxTokens: 20}); err != nil {
 		t.Fatal(err)
 	}
-	if r := proxy.Records(t, 1)[0]; r.Outcome != "ok" || !holds(r.OutputTokens, 20) {
+	if r := proxy.Records(t, 1)[0]; r.Outcome != "ok" || !pointsTo(r.OutputTokens, 20) {
 		line, _ := json.Marshal(r)
 		t.Errorf("the record is %s, want outcome ok and 20 output tokens", line)
 	}

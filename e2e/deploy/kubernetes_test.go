@@ -70,7 +70,7 @@ func sidecar(t *testing.T) (pod core.PodTemplateSpec, proxy core.Container, env 
 	return pod, proxy, env
 }
 
-func holds[T comparable](p *T, want T) bool { return p != nil && *p == want }
+func pointsTo[T comparable](p *T, want T) bool { return p != nil && *p == want }
 
 func TestKubernetesDecodingIsStrict(t *testing.T) {
 	manifests := kustomize(t)
@@ -91,9 +91,9 @@ func TestSidecarIsRestricted(t *testing.T) {
 	_, proxy, _ := sidecar(t)
 	s := proxy.SecurityContext
 	for want, ok := range map[string]bool{
-		"runAsNonRoot: true":                  holds(s.RunAsNonRoot, true),
-		"allowPrivilegeEscalation: false":     holds(s.AllowPrivilegeEscalation, false),
-		"readOnlyRootFilesystem: true":        holds(s.ReadOnlyRootFilesystem, true),
+		"runAsNonRoot: true":                  pointsTo(s.RunAsNonRoot, true),
+		"allowPrivilegeEscalation: false":     pointsTo(s.AllowPrivilegeEscalation, false),
+		"readOnlyRootFilesystem: true":        pointsTo(s.ReadOnlyRootFilesystem, true),
 		"capabilities.drop: ALL":              s.Capabilities != nil && slices.Contains(s.Capabilities.Drop, "ALL"),
 		"seccompProfile.type: RuntimeDefault": s.SeccompProfile != nil && s.SeccompProfile.Type == core.SeccompProfileTypeRuntimeDefault,
 	} {
@@ -121,7 +121,7 @@ func TestSidecarStartsAndPassesItsProbes(t *testing.T) {
 
 func TestPodOutlastsItsStreams(t *testing.T) {
 	pod, proxy, env := sidecar(t)
-	if !holds(proxy.RestartPolicy, core.ContainerRestartPolicyAlways) {
+	if !pointsTo(proxy.RestartPolicy, core.ContainerRestartPolicyAlways) {
 		t.Error("the proxy is not a native sidecar: its restartPolicy is not Always")
 	}
 	engine := pod.Spec.Containers[0]
@@ -151,7 +151,7 @@ func TestServiceAndPodMonitorFindTheSidecar(t *testing.T) {
 		t.Errorf("%v does not select %v", monitor.Selector.MatchLabels, pod.Labels)
 	}
 	if !slices.ContainsFunc(proxy.Ports, func(p core.ContainerPort) bool {
-		return p.ContainerPort == 8091 && holds(monitor.PodMetricsEndpoints[0].Port, p.Name)
+		return p.ContainerPort == 8091 && pointsTo(monitor.PodMetricsEndpoints[0].Port, p.Name)
 	}) {
 		var name string
 		if port := monitor.PodMetricsEndpoints[0].Port; port != nil {

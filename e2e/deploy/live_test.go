@@ -75,23 +75,23 @@ func (p pod) speeds(t *testing.T) (speeds []float64) {
 func TestASlowEnginePagesAndShowsOnTheDashboard(t *testing.T) {
 	alertmanager, pages := startAlertmanager(t)
 	binary := rig.Binary(t)
-	well, sick := startPod(t, binary), startPod(t, binary)
-	start, prom := time.Now(), startPrometheus(t, alertmanager, "", well.Proxy, sick.Proxy)
+	steady, degraded := startPod(t, binary), startPod(t, binary)
+	start, prom := time.Now(), startPrometheus(t, alertmanager, "", steady.Proxy, degraded.Proxy)
 
 	var traffic sync.WaitGroup
-	ctx, stop := context.WithTimeout(t.Context(), 4*patience)
+	ctx, stop := context.WithTimeout(t.Context(), 4*waitTimeout)
 	defer traffic.Wait()
 	defer stop()
-	traffic.Go(func() { well.drive(ctx, t) })
-	traffic.Go(func() { sick.drive(ctx, t) })
+	traffic.Go(func() { steady.drive(ctx, t) })
+	traffic.Go(func() { degraded.drive(ctx, t) })
 	prom.await(t, `count(instance:tpsproxy_slo_judged:increase{objective="output_tps",window="1h"} > 100) == 2`)
 	if points, err := prom.query("ALERTS{alertname=" + strconv.Quote(p5Alert) + "}"); err == nil {
 		t.Fatalf("before the slowdown: %v", points)
 	}
 
-	sick.engine.SlowDown(6)
+	degraded.engine.SlowDown(6)
 	slowed := time.Now()
-	page := pages.await(t, "firing", instanceOf(sick.Proxy))
+	page := pages.await(t, "firing", instanceOf(degraded.Proxy))
 	t.Logf("paged after %.0f s: %s", time.Since(slowed).Seconds(), page.Annotations["description"])
 	checkPage(t, page)
 	pages.await(t, "firing", "") // the fleet's
@@ -100,26 +100,26 @@ func TestASlowEnginePagesAndShowsOnTheDashboard(t *testing.T) {
 		// With about 5% slow, one request more or less would move P5 from one
 		// engine's speed to the other's.
 		prom.await(t, `sum(tpsproxy_slo_requests_total{objective="output_tps",result="missed"}) / sum(tpsproxy_output_tokens_per_second_count) > 0.09`)
-		checkP5(t, prom, start, instanceOf(well.Proxy), well.speeds(t))
-		checkP5(t, prom, start, instanceOf(sick.Proxy), sick.speeds(t))
-		checkP5(t, prom, start, ".+", slices.Concat(well.speeds(t), sick.speeds(t)))
+		checkP5(t, prom, start, instanceOf(steady.Proxy), steady.speeds(t))
+		checkP5(t, prom, start, instanceOf(degraded.Proxy), degraded.speeds(t))
+		checkP5(t, prom, start, ".+", slices.Concat(steady.speeds(t), degraded.speeds(t)))
 	})
 
-	sick.engine.SlowDown(1)
-	cured := time.Now()
-	pages.await(t, "resolved", instanceOf(sick.Proxy))
-	t.Logf("resolved after %.0f s, under load", time.Since(cured).Seconds())
+	degraded.engine.SlowDown(1)
+	restored := time.Now()
+	pages.await(t, "resolved", instanceOf(degraded.Proxy))
+	t.Logf("resolved after %.0f s, under load", time.Since(restored).Seconds())
 	for _, n := range pages.all() {
-		if n.Labels["alertname"] != p5Alert || n.Labels["instance"] == instanceOf(well.Proxy) {
+		if n.Labels["alertname"] != p5Alert || n.Labels["instance"] == instanceOf(steady.Proxy) {
 			t.Errorf("a false page: %v", n)
 		}
 	}
 
 	t.Run("rules read real series", func(t *testing.T) { checkRules(t, prom, start) })
-	t.Run("dashboard queries return data", func(t *testing.T) { readBoard(t).checkQueries(t, prom, start) })
+	t.Run("dashboard queries return data", func(t *testing.T) { readDashboard(t).checkQueries(t, prom, start) })
 }
 
-func checkPage(t *testing.T, page notice) {
+func checkPage(t *testing.T, page webhookAlert) {
 	if page.Labels["model"] != model || page.Labels["upstream"] != "vllm" {
 		t.Errorf("the page has the labels %v, want model %s and upstream vllm", page.Labels, model)
 	}
@@ -135,7 +135,7 @@ func checkPage(t *testing.T, page notice) {
 
 func checkP5(t *testing.T, prom prometheus, start time.Time, instance string, speeds []float64) {
 	slices.Sort(speeds)
-	b, want := readBoard(t), speeds[int(math.Ceil(0.05*float64(len(speeds))))-1]
+	b, want := readDashboard(t), speeds[int(math.Ceil(0.05*float64(len(speeds))))-1]
 	for title, legend := range map[string]string{"P50 and P5 speed": "P5 {{model}}", "P5 over the time range": "{{model}}"} {
 		shown := prom.await(t, b.expand(b.find(t, title, legend), since(start), map[string]string{"instance": instance}))
 		off := shown[0].value/want - 1

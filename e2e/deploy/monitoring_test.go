@@ -19,8 +19,8 @@ import (
 	"github.com/tpsproxy/tpsproxy/e2e/internal/rig"
 )
 
-// patience bounds each wait for a real program on a busy machine.
-const patience = 2 * minute
+// waitTimeout bounds each wait for a real program on a busy machine.
+const waitTimeout = 2 * minute
 
 var ruleWindow = regexp.MustCompile(`(\[|offset |for: |interval: )(\d+)([mhdw])\b`)
 
@@ -35,39 +35,39 @@ func shorten(rules string) string {
 
 func instanceOf(p *rig.Proxy) string { return strings.TrimPrefix(p.Admin, "http://") }
 
-// A notice is one alert in a notification from Alertmanager.
-type notice struct {
+// A webhookAlert is one alert in a notification from Alertmanager.
+type webhookAlert struct {
 	Status              string
 	Labels, Annotations map[string]string
 }
 
 // A pager is the webhook of the shipped configuration's "page" receiver.
 type pager struct {
-	mu      sync.Mutex
-	notices []notice
+	mu     sync.Mutex
+	alerts []webhookAlert
 }
 
 func (p *pager) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	var notification struct{ Alerts []notice }
+	var notification struct{ Alerts []webhookAlert }
 	if err := json.NewDecoder(r.Body).Decode(&notification); err != nil {
 		http.Error(w, err.Error(), http.StatusBadRequest)
 		return
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.notices = append(p.notices, notification.Alerts...)
+	p.alerts = append(p.alerts, notification.Alerts...)
 }
 
-func (p *pager) all() []notice {
+func (p *pager) all() []webhookAlert {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	return slices.Clone(p.notices)
+	return slices.Clone(p.alerts)
 }
 
-// await returns the first notice of that status for the P5 alert of an instance.
-func (p *pager) await(t *testing.T, status, instance string) (found notice) {
+// await returns the first alert of that status for the P5 alert of an instance.
+func (p *pager) await(t *testing.T, status, instance string) (found webhookAlert) {
 	t.Helper()
-	rig.Eventually(t, patience, func() error {
+	rig.Eventually(t, waitTimeout, func() error {
 		for _, found = range p.all() {
 			if found.Status == status && found.Labels["alertname"] == p5Alert && found.Labels["instance"] == instance {
 				return nil
@@ -161,7 +161,7 @@ func (p prometheus) query(expr string) (points []point, err error) {
 // await returns a query's first result that has data.
 func (p prometheus) await(t *testing.T, expr string) (points []point) {
 	t.Helper()
-	rig.Eventually(t, patience, func() (err error) {
+	rig.Eventually(t, waitTimeout, func() (err error) {
 		points, err = p.query(expr)
 		return err
 	})

@@ -30,7 +30,7 @@ var (
 func byChance(seed uint64, n int) history {
 	return func(at time.Duration) (k tick) {
 		random := rand.New(rand.NewPCG(seed, uint64(at)))
-		unlucky := func() (count int) {
+		draw := func() (count int) {
 			for range n {
 				if random.Float64() < 0.04 {
 					count++
@@ -38,7 +38,7 @@ func byChance(seed uint64, n int) history {
 			}
 			return count
 		}
-		k.slow, k.late, k.slowNow = unlucky(), unlucky(), unlucky()
+		k.slow, k.late, k.slowNow = draw(), draw(), draw()
 		k.fast, k.streamingNow = n-k.slow, n-k.slowNow
 		return k
 	}
@@ -121,7 +121,7 @@ func objectiveScenarios() []scenario {
 		name: "a steady 6 percent of many", length: 20 * minute, proxies: []history{always(tick{fast: 940, slow: 60})},
 		fires: []firing{{p5Alert, "p0"}},
 	}, {
-		name: "one sick pod in 25", length: 15 * minute,
+		name: "one slow pod in 25", length: 15 * minute,
 		proxies: append([]history{always(tick{slow: 50})}, slices.Repeat([]history{healthy}, 24)...),
 		fires:   []firing{{p5Alert, "p0"}},
 	}, {
@@ -167,8 +167,8 @@ func faultScenarios() []scenario {
 			scrapeEvery: 15 * time.Second,
 			proxies:     []history{func(at time.Duration) tick { return tick{longestWait: int((at % minute).Seconds())} }},
 		},
-		drift("a slower week", tick{sluggish: 10}, firing{"TpsproxyP50SpeedDrifting", ""}),
-		drift("a week like the last", tick{fast: 8, sluggish: 2}),
+		drift("a slower week", tick{medium: 10}, firing{"TpsproxyP50SpeedDrifting", ""}),
+		drift("a week like the last", tick{fast: 8, medium: 2}),
 	}
 }
 

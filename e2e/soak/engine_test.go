@@ -14,10 +14,10 @@ import (
 	"time"
 )
 
-type fate int
+type ending int
 
 const (
-	completes fate = iota
+	completes ending = iota
 	clientLeaves
 	engineResets
 )
@@ -26,8 +26,8 @@ const (
 type plan struct {
 	request string
 	pieces  []string
-	fate    fate
-	cutAt   int // the piece after which its fate strikes
+	ending  ending
+	cutAt   int // the piece after which the client leaves or the engine resets
 }
 
 func planFor(n int) plan {
@@ -49,7 +49,7 @@ func planFor(n int) plan {
 		p.pieces = []string{head, `"choices":[{"message":{"content":"text"}}],`, usage}
 	}
 	if chance := random.IntN(20); chance < 2 {
-		p.fate, p.cutAt = clientLeaves+fate(chance), random.IntN(2)
+		p.ending, p.cutAt = clientLeaves+ending(chance), random.IntN(2)
 	}
 	return p
 }
@@ -60,8 +60,8 @@ type engine struct {
 	addr     string
 	server   *http.Server
 	received []atomic.Int32 // by plan
-	// opening holds the first requests until all of the clients are in.
-	opening chan struct{}
+	// barrier holds the first requests until all of the clients are in.
+	barrier chan struct{}
 	held    atomic.Int32
 	clients int
 }
@@ -90,8 +90,8 @@ func (e *engine) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	if got, want := sum.Sum32(), crc32.ChecksumIEEE([]byte(p.request)); got != want {
 		e.t.Errorf("request %d was changed: its checksum is %08x, want %08x", n, got, want)
 	}
-	if e.opening != nil && int(e.held.Add(1)) <= e.clients {
-		<-e.opening
+	if e.barrier != nil && int(e.held.Add(1)) <= e.clients {
+		<-e.barrier
 	}
 
 	w.Header().Set("Content-Type", "application/json")
@@ -103,10 +103,10 @@ func (e *engine) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		fmt.Fprint(w, piece)
 		_ = control.Flush()
 		switch {
-		case p.fate == clientLeaves && i == p.cutAt:
+		case p.ending == clientLeaves && i == p.cutAt:
 			<-r.Context().Done() // or the soak hangs: the proxy must pass it on
 			return
-		case p.fate == engineResets && i == p.cutAt:
+		case p.ending == engineResets && i == p.cutAt:
 			if c, _, err := control.Hijack(); err == nil {
 				_, _ = c.(*net.TCPConn).SetLinger(0), c.Close()
 			}

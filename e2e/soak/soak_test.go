@@ -41,7 +41,7 @@ type run struct {
 func TestSoak(t *testing.T) {
 	warmUp := *requests / 10
 	total := warmUp + *requests
-	e := &engine{t: t, addr: rig.FreeAddr(t), received: make([]atomic.Int32, total), opening: make(chan struct{}), clients: *clients}
+	e := &engine{t: t, addr: rig.FreeAddr(t), received: make([]atomic.Int32, total), barrier: make(chan struct{}), clients: *clients}
 	e.start()
 	defer func() { _ = e.server.Close() }()
 	r := &run{
@@ -58,7 +58,7 @@ func TestSoak(t *testing.T) {
 		r.send(warmUp)
 	}()
 	rig.Eventually(t, time.Minute, func() error { return equal("in flight", r.sum("tpsproxy_requests_in_flight"), float64(*clients)) })
-	close(e.opening)
+	close(e.barrier)
 	<-warmed
 	if t.Failed() {
 		t.FailNow()
@@ -74,7 +74,7 @@ func TestSoak(t *testing.T) {
 		t.Logf("%d requests, %d at once, in %s; heap %.1f MiB before and %.1f after; goroutines %v before and %v after",
 			*requests, *clients, took.Round(time.Second), baseline/(1<<20), heap/(1<<20), idle, r.goroutines())
 	}
-	r.checkBooks(total, warmUp)
+	r.checkTotals(total, warmUp)
 	if err := errors.Join(r.proxy.Signal(syscall.SIGTERM), r.proxy.Wait()); err != nil {
 		t.Errorf("the proxy did not exit cleanly: %v", err)
 	}
@@ -111,7 +111,7 @@ func (r *run) send(upTo int) {
 
 func (r *run) request(n int, mayFail bool) error {
 	p := planFor(n)
-	mayFail = mayFail || p.fate == engineResets
+	mayFail = mayFail || p.ending == engineResets
 	request, _ := http.NewRequest(http.MethodPost, r.proxy.URL+"/v1/chat/completions", strings.NewReader(p.request))
 	request.Header.Set("X-Plan", strconv.Itoa(n))
 	reply, err := r.client.Do(request)
@@ -124,7 +124,7 @@ func (r *run) request(n int, mayFail bool) error {
 		return err
 	}
 	want, body := strings.Join(p.pieces, ""), io.Reader(reply.Body)
-	if p.fate == clientLeaves {
+	if p.ending == clientLeaves {
 		want = strings.Join(p.pieces[:p.cutAt+1], "")
 		body = io.LimitReader(body, int64(len(want)))
 	}
@@ -137,7 +137,7 @@ func (r *run) request(n int, mayFail bool) error {
 	case err != nil && !mayFail:
 		return err
 	}
-	r.whole[n] = err == nil && p.fate == completes
+	r.whole[n] = err == nil && p.ending == completes
 	return nil
 }
 
@@ -172,7 +172,7 @@ func (r *run) goroutines() int {
 	return slices.Min(counts[:])
 }
 
-func (r *run) checkBooks(total, warmUp int) {
+func (r *run) checkTotals(total, warmUp int) {
 	records := r.proxy.Records(r.t, total)
 	outcomes, ok := map[meter.Outcome]int{}, map[string]bool{}
 	var input, output float64

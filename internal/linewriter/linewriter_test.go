@@ -80,9 +80,9 @@ func TestAnUnreadOutputDropsAndNeverBlocks(t *testing.T) {
 	if w.Dropped() == 0 {
 		t.Error("40 MB were queued")
 	}
-	gaveUp, cancel := context.WithCancel(t.Context())
+	canceled, cancel := context.WithCancel(t.Context())
 	cancel()
-	if w.Close(gaveUp); w.Dropped() != total {
+	if w.Close(canceled); w.Dropped() != total {
 		t.Errorf("%d of %d lines are counted as dropped", w.Dropped(), total)
 	}
 }
@@ -116,17 +116,17 @@ func TestAFullDiskSpoilsNoLaterLine(t *testing.T) {
 	}
 }
 
-// A witness watches the memory of the last write without keeping it.
-type witness struct{ last weak.Pointer[byte] }
+// A weakWriter watches the memory of the last write without keeping it.
+type weakWriter struct{ last weak.Pointer[byte] }
 
-func (w *witness) Write(p []byte) (int, error) {
+func (w *weakWriter) Write(p []byte) (int, error) {
 	w.last = weak.Make(&p[0])
 	return len(p), nil
 }
 
 func TestABacklogsMemoryIsGivenBackWithoutAnotherLine(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		out := new(witness)
+		out := new(weakWriter)
 		w := New(out, func(err error) { t.Error(err) })
 		defer w.Close(t.Context())
 		_, _ = w.Write(bytes.Repeat([]byte("line\n"), maxQueued/10))

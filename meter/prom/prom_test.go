@@ -249,8 +249,8 @@ func TestTheSeriesBudget(t *testing.T) {
 
 func TestJunkIsBounded(t *testing.T) {
 	f := newFixture(t, Config{MaxModels: 5, Labels: []string{"tenant"}})
-	regular := call{header: http.Header{"X-Tenant": {"real"}}}
-	f.stream(regular, 5, 0)
+	known := call{header: http.Header{"X-Tenant": {"real"}}}
+	f.stream(known, 5, 0)
 	f.begin(call{status: 404, model: "?", header: http.Header{"X-Tenant": {"other"}}}).End(nil, f.now) // not a second "other"
 	for i := range 10_000 {
 		junk := fmt.Sprint(i, "\xff", strings.Repeat("世", i%200))
@@ -259,7 +259,7 @@ func TestJunkIsBounded(t *testing.T) {
 		f.begin(call{model: "?" + junk, status: 404, header: header}).End(nil, f.now)
 		f.begin(call{path: "/" + junk, status: 404}).End(nil, f.now)
 	}
-	f.stream(regular, 5, 0)
+	f.stream(known, 5, 0)
 	f.expect(map[string]float64{"output_tokens_total model=m tenant=real": 10, "output_tokens_total model=other": 9996, "requests_total": 30_003})
 	if models := len(f.find("longest_wait_seconds")); models != 5+2 {
 		t.Errorf("%d models, want 5, other and unknown", models)
@@ -272,7 +272,7 @@ func TestJunkIsBounded(t *testing.T) {
 	}
 
 	f.now = f.now.Add(2 * time.Hour)
-	f.stream(regular, 5, 0)
+	f.stream(known, 5, 0)
 	f.now = f.now.Add(2 * time.Hour)
 	f.stream(call{model: "new", header: http.Header{"X-Tenant": {"new"}}}, 7, 0)
 	f.expect(map[string]float64{"output_tokens_total model=new tenant=new": 7, "output_tokens_total model=m tenant=real": 15})

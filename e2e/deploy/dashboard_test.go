@@ -15,8 +15,8 @@ import (
 	"github.com/tpsproxy/tpsproxy/internal/loadtest/load"
 )
 
-// A board is the committed dashboard, as far as it concerns Prometheus.
-type board struct {
+// A dashboard is the committed dashboard, as far as it concerns Prometheus.
+type dashboard struct {
 	Panels []struct {
 		Title   string
 		Targets []struct{ Expr, LegendFormat string }
@@ -27,7 +27,7 @@ type board struct {
 	Annotations struct{ List []struct{ Expr string } }
 }
 
-func readBoard(t *testing.T) (b board) {
+func readDashboard(t *testing.T) (b dashboard) {
 	t.Helper()
 	if err := json.Unmarshal([]byte(read(t, "deploy/grafana/dashboards/tpsproxy.json")), &b); err != nil {
 		t.Fatal(err)
@@ -37,7 +37,7 @@ func readBoard(t *testing.T) (b board) {
 
 // expand fills in the variables as Grafana does when the dashboard is opened,
 // except for those that are chosen. One that is not defined breaks the query.
-func (b board) expand(expr, window string, chosen map[string]string) string {
+func (b dashboard) expand(expr, window string, chosen map[string]string) string {
 	values := map[string]string{"__rate_interval": window, "__range": window}
 	for _, v := range b.Templating.List {
 		if values[v.Name] = v.AllValue; v.Type == "textbox" {
@@ -53,7 +53,7 @@ func (b board) expand(expr, window string, chosen map[string]string) string {
 	})
 }
 
-func (b board) find(t *testing.T, title, legend string) (expr string) {
+func (b dashboard) find(t *testing.T, title, legend string) (expr string) {
 	t.Helper()
 	for _, p := range b.Panels {
 		for _, q := range p.Targets {
@@ -68,7 +68,7 @@ func (b board) find(t *testing.T, title, legend string) (expr string) {
 
 // checkQueries needs data from each query over our metrics. The engines' queries
 // need only be valid.
-func (b board) checkQueries(t *testing.T, p prometheus, start time.Time) {
+func (b dashboard) checkQueries(t *testing.T, p prometheus, start time.Time) {
 	var ours, engines int
 	for _, panel := range b.Panels {
 		for _, q := range panel.Targets {
@@ -102,7 +102,7 @@ func (b board) checkQueries(t *testing.T, p prometheus, start time.Time) {
 
 var labelValues = regexp.MustCompile(`^label_values\((.+), (\w+)\)$`)
 
-func (b board) checkVariable(t *testing.T, p prometheus, query string) {
+func (b dashboard) checkVariable(t *testing.T, p prometheus, query string) {
 	t.Helper()
 	parts := labelValues.FindStringSubmatch(b.expand(query, "", nil))
 	if parts == nil {
@@ -125,7 +125,7 @@ func TestEngineRowAgreesWithVLLM(t *testing.T) {
 // output tokens.
 func checkEngineRow(t *testing.T, engine, model, legend, counter string) {
 	const requests, tokens = 5, 40
-	b := readBoard(t)
+	b := readDashboard(t)
 	proxy := rig.StartProxy(t, rig.Binary(t), "-upstream", engine)
 	alertmanager, _ := startAlertmanager(t)
 	driver := load.NewDriver(proxy.URL, "", nil)
@@ -155,7 +155,7 @@ func checkEngineRow(t *testing.T, engine, model, legend, counter string) {
 	}
 	// The two are scraped at different moments, so their rates only converge.
 	rate := func(legend string) string {
-		return b.expand(b.find(t, "Aggregate TPS by each count", legend), since(start.Add(-patience)), nil)
+		return b.expand(b.find(t, "Aggregate TPS by each count", legend), since(start.Add(-waitTimeout)), nil)
 	}
 	p.await(t, "abs("+rate(legend)+" / "+rate("tpsproxy")+" - 1) < 0.1")
 }
