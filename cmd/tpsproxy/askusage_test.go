@@ -33,17 +33,17 @@ func countsIfAsked(bodies chan<- string, refusal int) http.HandlerFunc {
 	}
 }
 
-// An asking is one request of a client, and what must come of it.
-type asking struct {
+// A usageCase is one request of a client, and what must come of it.
+type usageCase struct {
 	body, reply  string
 	upstreamGets []string
 	source       meter.TokenSource
 	header       []string
 }
 
-func checkAskings(t *testing.T, in *instance, bodies <-chan string, askings ...asking) {
+func checkUsageCases(t *testing.T, in *instance, bodies <-chan string, cases ...usageCase) {
 	t.Helper()
-	for i, a := range askings {
+	for i, a := range cases {
 		_, reply := in.chat(a.body, a.header...)
 		if source := in.record(i + 1).TokenSource; reply != a.reply || source != a.source || len(bodies) != len(a.upstreamGets) {
 			t.Fatalf("request %d: reply %q, source %q, sent %d times", i, reply, source, len(bodies))
@@ -56,21 +56,21 @@ func checkAskings(t *testing.T, in *instance, bodies <-chan string, askings ...a
 	}
 }
 
-var unasked = asking{chatBody, uncountedStream, []string{chatBody}, meter.TokensEstimated, nil}
+var unasked = usageCase{chatBody, uncountedStream, []string{chatBody}, meter.TokensEstimated, nil}
 
 func TestAskingForUsage(t *testing.T) {
 	bodies := make(chan string, 2)
 	large, invalid := chatBody[:len(chatBody)-1]+`,"x":"`+strings.Repeat("x", 4<<20)+`"}`, `{"stream":true,"invalid":1}`
-	hidden := asking{chatBody, uncountedStream, []string{askedBody}, meter.TokensFromServer, nil}
-	checkAskings(t, launch(t, engine(t, countsIfAsked(bodies, 0)), "ASK_USAGE=true"), bodies,
+	hidden := usageCase{chatBody, uncountedStream, []string{askedBody}, meter.TokensFromServer, nil}
+	checkUsageCases(t, launch(t, engine(t, countsIfAsked(bodies, 0)), "ASK_USAGE=true"), bodies,
 		unasked, hidden,
-		asking{askedBody, wholeStream, []string{askedBody}, meter.TokensFromServer, nil},
-		asking{large, uncountedStream, []string{large}, meter.TokensEstimated, nil},
-		asking{chatBody, uncountedStream, []string{chatBody}, meter.TokensEstimated, []string{"Content-Encoding", "zstd"}},
+		usageCase{askedBody, wholeStream, []string{askedBody}, meter.TokensFromServer, nil},
+		usageCase{large, uncountedStream, []string{large}, meter.TokensEstimated, nil},
+		usageCase{chatBody, uncountedStream, []string{chatBody}, meter.TokensEstimated, []string{"Content-Encoding", "zstd"}},
 		// A request that is refused either way says nothing of the option.
-		asking{invalid, "", []string{`{"stream":true,"invalid":1,"stream_options":{"include_usage":true}}`, invalid}, "", nil},
+		usageCase{invalid, "", []string{`{"stream":true,"invalid":1,"stream_options":{"include_usage":true}}`, invalid}, "", nil},
 		// Some servers send usage for these options, and it is the client's to keep.
-		asking{emptyOptions, uncountedStream, []string{emptyOptions}, meter.TokensEstimated, nil},
+		usageCase{emptyOptions, uncountedStream, []string{emptyOptions}, meter.TokensEstimated, nil},
 		hidden,
 	)
 }
@@ -78,15 +78,15 @@ func TestAskingForUsage(t *testing.T) {
 func TestAnUpstreamThatRefusesIsAskedOnce(t *testing.T) {
 	for _, status := range []int{400, 422} {
 		bodies := make(chan string, 2)
-		checkAskings(t, launch(t, engine(t, countsIfAsked(bodies, status)), "ASK_USAGE=true"), bodies,
-			unasked, asking{chatBody, uncountedStream, []string{askedBody, chatBody}, meter.TokensEstimated, nil}, unasked)
+		checkUsageCases(t, launch(t, engine(t, countsIfAsked(bodies, status)), "ASK_USAGE=true"), bodies,
+			unasked, usageCase{chatBody, uncountedStream, []string{askedBody, chatBody}, meter.TokensEstimated, nil}, unasked)
 	}
 }
 
 func TestAnUpstreamThatAlwaysCountsIsNeverAsked(t *testing.T) {
 	bodies := make(chan string, 2)
-	counted := asking{chatBody, wholeStream, []string{chatBody}, meter.TokensFromServer, nil}
-	checkAskings(t, launch(t, "ASK_USAGE=true", engine(t, func(w http.ResponseWriter, r *http.Request) {
+	counted := usageCase{chatBody, wholeStream, []string{chatBody}, meter.TokensFromServer, nil}
+	checkUsageCases(t, launch(t, "ASK_USAGE=true", engine(t, func(w http.ResponseWriter, r *http.Request) {
 		bodies <- string(must(io.ReadAll(r.Body)))
 		emit(w, wholeStream)
 	})), bodies, counted, counted)
@@ -95,7 +95,7 @@ func TestAnUpstreamThatAlwaysCountsIsNeverAsked(t *testing.T) {
 func TestEstimatesGetOneHint(t *testing.T) {
 	bodies := make(chan string, 2)
 	in := launch(t, engine(t, countsIfAsked(bodies, 0)))
-	checkAskings(t, in, bodies, unasked, unasked, unasked)
+	checkUsageCases(t, in, bodies, unasked, unasked, unasked)
 	if in.stop(); len(in.stderr.lines(t, 0, "TPSPROXY_ASK_USAGE")) != 1 {
 		t.Error("not exactly one hint")
 	}

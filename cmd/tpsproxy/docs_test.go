@@ -10,6 +10,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/tpsproxy/tpsproxy/internal/config"
 	"github.com/tpsproxy/tpsproxy/meter"
 )
 
@@ -53,9 +54,9 @@ func checkDocumented(t *testing.T, docs map[string][]string, names []string) {
 func TestDocumentedSettings(t *testing.T) {
 	docs := documented(doc("docs/settings.md"))
 	var names []string
-	for _, s := range allSettings() {
-		if names = append(names, s.name); docs[s.name] != nil && strings.Trim(docs[s.name][0], " `") != s.fallback {
-			t.Errorf("the default of %s is %q, not %s", s.name, s.fallback, docs[s.name][0])
+	for _, s := range config.All() {
+		if names = append(names, s.Name); docs[s.Name] != nil && strings.Trim(docs[s.Name][0], " `") != s.Default {
+			t.Errorf("the default of %s is %q, not %s", s.Name, s.Default, docs[s.Name][0])
 		}
 	}
 	checkDocumented(t, docs, names)

@@ -18,13 +18,14 @@ import (
 
 	"go.uber.org/goleak"
 
+	"github.com/tpsproxy/tpsproxy/internal/config"
 	"github.com/tpsproxy/tpsproxy/meter"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
-// patience turns a hang into a failure. No test waits it out to pass.
-const patience = 60 * time.Second
+// waitTimeout turns a hang into a failure. No test waits it out to pass.
+const waitTimeout = 60 * time.Second
 
 // An output is a process's standard output or error.
 type output struct {
@@ -57,7 +58,7 @@ func (o *output) lines(t *testing.T, n int, text string) []string {
 		}
 		select {
 		case <-changed:
-		case <-time.After(patience):
+		case <-time.After(waitTimeout):
 			t.Fatalf("no %d lines with %q in:\n%s", n, text, all)
 		}
 	}
@@ -76,12 +77,16 @@ type instance struct {
 
 // spawn runs the command. Settings are NAME=value, and the rest are arguments.
 func spawn(t *testing.T, stdout io.Writer, words ...string) *instance {
+	return spawnWithClock(t, newFakeClock(), stdout, words...)
+}
+
+func spawnWithClock(t *testing.T, clock *fakeClock, stdout io.Writer, words ...string) *instance {
 	in := &instance{t: t, stdout: newOutput(), stderr: newOutput(), signals: make(chan os.Signal, 4)}
-	in.client = &http.Client{Timeout: patience, Transport: &http.Transport{DisableCompression: true}}
+	in.client = &http.Client{Timeout: waitTimeout, Transport: &http.Transport{DisableCompression: true}}
 	p := &process{
 		environ: []string{"TPSPROXY_LISTEN=0", "TPSPROXY_ADMIN_LISTEN=0"},
 		stdin:   strings.NewReader(""), stdout: in.stdout, stderr: in.stderr,
-		signals: func() <-chan os.Signal { return in.signals },
+		now: clock.Now, signals: func() <-chan os.Signal { return in.signals },
 	}
 	if stdout != nil {
 		p.stdout = stdout
@@ -89,7 +94,7 @@ func spawn(t *testing.T, stdout io.Writer, words ...string) *instance {
 	var args []string
 	for _, word := range words {
 		if name, _, ok := strings.Cut(word, "="); ok && name == strings.ToUpper(name) {
-			p.environ = append(p.environ, envPrefix+word)
+			p.environ = append(p.environ, config.EnvPrefix+word)
 		} else {
 			args = append(args, word)
 		}
@@ -243,6 +248,14 @@ func decodeJSON[T any](t *testing.T, text string, into *T) {
 	}
 }
 
+// equal reports a difference between two values.
+func equal[T comparable](t *testing.T, what string, got, want T) {
+	t.Helper()
+	if got != want {
+		t.Errorf("%s: got %#v, want %#v", what, got, want)
+	}
+}
+
 func must[T any](v T, err error) T {
 	if err != nil {
 		panic(err)
@@ -254,7 +267,7 @@ func receive[T any](t *testing.T, c <-chan T) (v T) {
 	t.Helper()
 	select {
 	case v = <-c:
-	case <-time.After(patience):
+	case <-time.After(waitTimeout):
 		t.Fatal("nothing arrived")
 	}
 	return v

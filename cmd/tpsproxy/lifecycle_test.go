@@ -22,24 +22,22 @@ func TestStreamsFinishAtShutdown(t *testing.T) {
 	in := launch(t, engine(t, answerOnCue(cue)))
 	rest := in.stream()
 	in.terminate()
-	if in.get(in.admin+"/readyz") != 503 || in.get(in.admin+"/healthz") != 200 || in.metric("requests_in_flight") != 1 {
-		t.Error("the admin listener is wrong while draining")
-	}
+	equal(t, "/readyz while draining", in.get(in.admin+"/readyz"), 503)
+	equal(t, "/healthz while draining", in.get(in.admin+"/healthz"), 200)
+	equal(t, "in flight", in.metric("requests_in_flight"), 1)
 	cue <- true
-	if body, err := io.ReadAll(rest); err != nil || wordEvent+string(body) != wholeStream || in.status() != 0 || in.record(1).Outcome != meter.OutcomeOK {
-		t.Errorf("got %q, %v", body, err)
-	}
+	equal(t, "the stream", wordEvent+string(must(io.ReadAll(rest))), wholeStream)
+	equal(t, "exit status", in.status(), 0)
+	equal(t, "outcome", in.record(1).Outcome, meter.OutcomeOK)
 }
 
 func TestRequestsAreTakenDuringTheShutdownDelay(t *testing.T) {
 	in := launch(t, engine(t, answer), "SHUTDOWN_DELAY=1h")
 	in.terminate()
-	if status, _ := in.chat(chatBody); status != 200 || in.get(in.admin+"/readyz") != 503 {
-		t.Errorf("status %d", status)
-	}
-	if in.stop() != 1 { // a second signal does not wait out the hour
-		t.Error("a second signal is not a failure")
-	}
+	status, _ := in.chat(chatBody)
+	equal(t, "status", status, 200)
+	equal(t, "/readyz", in.get(in.admin+"/readyz"), 503)
+	equal(t, "exit status after a second signal", in.stop(), 1) // it does not wait out the hour
 }
 
 func TestWhatOutlastsTheDrainEndsAsShutdown(t *testing.T) {
@@ -69,9 +67,11 @@ func TestWhatOutlastsTheDrainEndsAsShutdown(t *testing.T) {
 	receive(t, arrived)
 
 	in.terminate()
-	if _, err := io.ReadAll(rest); err == nil || receive(t, waiting) != 503 || in.status() != 0 {
-		t.Errorf("the stream ended with %v, and the status is %d", err, in.status())
+	if _, err := io.ReadAll(rest); err == nil {
+		t.Error("the cut stream ended as if it were whole")
 	}
+	equal(t, "status of the waiting request", receive(t, waiting), 503)
+	equal(t, "exit status", in.status(), 0)
 	if records, _ := in.said(); strings.Count(records, `"outcome":"shutdown"`) != 3 {
 		t.Errorf("the records are:\n%s", records)
 	}
@@ -113,11 +113,12 @@ func TestAnOutputThatFailsHarmsNoRequest(t *testing.T) {
 				t.Fatalf("%s: got %q", name, body)
 			}
 		}
-		if name == "full" && (len(in.stderr.lines(t, 1, "no space left")) == 0 || in.metric("records_dropped_total") == 0) {
-			t.Error("drops are not counted")
+		if name == "full" {
+			if in.stderr.lines(t, 1, "no space left"); in.metric("records_dropped_total") == 0 {
+				t.Error("records_dropped_total is 0 with a full disk")
+			}
 		}
-		if in.stop() != 0 || len(in.stderr.lines(t, 0, `"records":20`)) != 1 {
-			t.Errorf("%s: the exit does not count 20 dropped records", name)
-		}
+		equal(t, name+": exit status", in.stop(), 0)
+		equal(t, name+": log lines that count 20 dropped records", len(in.stderr.lines(t, 0, `"records":20`)), 1)
 	}
 }

@@ -11,6 +11,10 @@ import (
 	"os/signal"
 	"strings"
 	"syscall"
+	"time"
+
+	"github.com/tpsproxy/tpsproxy/internal/config"
+	"github.com/tpsproxy/tpsproxy/internal/ui/format"
 )
 
 // A process is what a command has of the world outside it.
@@ -18,6 +22,8 @@ type process struct {
 	environ        []string
 	stdin          io.Reader
 	stdout, stderr io.Writer
+	// now is the clock of a sweep.
+	now func() time.Time
 	// signals starts to deliver SIGINT, SIGTERM and SIGHUP in place of their
 	// default effect.
 	signals func() <-chan os.Signal
@@ -40,7 +46,7 @@ func commands() []command {
 
 func main() {
 	os.Exit(run(os.Args[1:], &process{
-		environ: os.Environ(), stdin: os.Stdin, stdout: os.Stdout, stderr: os.Stderr,
+		environ: os.Environ(), stdin: os.Stdin, stdout: os.Stdout, stderr: os.Stderr, now: time.Now,
 		signals: func() <-chan os.Signal {
 			signal.Ignore(syscall.SIGPIPE) // a closed standard output must not stop traffic
 			signals := make(chan os.Signal, 4)
@@ -56,8 +62,8 @@ func run(args []string, p *process) int {
 	if err == nil || errors.Is(err, flag.ErrHelp) {
 		return 0
 	}
-	fmt.Fprintln(p.stderr, "tpsproxy:", err)
-	if _, ok := errors.AsType[usageError](err); ok {
+	fmt.Fprintln(p.stderr, "tpsproxy:", format.Printable(err.Error())) // it may quote a file's name or a server
+	if _, ok := errors.AsType[config.UsageError](err); ok {
 		return 2
 	}
 	return 1
@@ -81,13 +87,8 @@ func dispatch(args []string, p *process) error {
 			return c.run(p, args[1:])
 		}
 	}
-	return usagef("there is no command %q; see tpsproxy -h", name)
+	return config.Usagef("there is no command %q; see tpsproxy -h", name)
 }
-
-// A usageError is a mistake in the arguments or the settings.
-type usageError struct{ error }
-
-func usagef(format string, args ...any) error { return usageError{fmt.Errorf(format, args...)} }
 
 // parseFlags reads a command's flags. On -h it has help write to standard
 // output, and returns [flag.ErrHelp].
@@ -99,7 +100,7 @@ func parseFlags(flags *flag.FlagSet, args []string, p *process, help func(io.Wri
 		flags.SetOutput(p.stdout)
 		help(p.stdout)
 	case err != nil:
-		return usagef("%w; see %s -h", err, flags.Name())
+		return config.Usagef("%w; see %s -h", err, flags.Name())
 	}
 	return err
 }

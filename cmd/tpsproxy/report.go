@@ -2,127 +2,140 @@ package main
 
 import (
 	"errors"
+	"flag"
 	"fmt"
 	"io"
-	"io/fs"
-	"os"
-	"runtime/debug"
+	"slices"
+	"strconv"
+	"strings"
 	"time"
 
-	"github.com/tpsproxy/tpsproxy/internal/ui/chart"
+	"github.com/tpsproxy/tpsproxy/internal/analysis"
+	"github.com/tpsproxy/tpsproxy/internal/common/slo"
+	"github.com/tpsproxy/tpsproxy/internal/config"
+	"github.com/tpsproxy/tpsproxy/internal/records"
 	"github.com/tpsproxy/tpsproxy/internal/ui/report"
+	"github.com/tpsproxy/tpsproxy/internal/ui/terminal"
 )
 
+const reportHelp = `Usage: tpsproxy report [flags] [FILE...]
+
+Reports on the records in the files, which may be gzipped, or on standard input.
+
+  tpsproxy report records.jsonl
+  tpsproxy report -format html -note 'RTX 4090, Q4_K_M' records.jsonl > report.html
+  tpsproxy report -baseline before.jsonl -max-regression 5% after.jsonl
+
+Flags:
+`
+
 func runReport(p *process, args []string) error {
-	call, err := parseReportCall(p, args, time.Now())
-	if err != nil {
+	c := &report.Config{Format: report.Text, Stdin: p.stdin, Stdout: p.stdout, Stderr: p.stderr}
+	flags := reportFlags(c, time.Now())
+	help := func(w io.Writer) {
+		_, _ = io.WriteString(w, reportHelp)
+		flags.PrintDefaults()
+	}
+	for len(args) > 0 { // flags may follow files
+		if err := parseFlags(flags, args, p, help); err != nil {
+			return err
+		}
+		rest := flags.Args()
+		if used := len(args) - len(rest); len(rest) == 0 || used > 0 && args[used-1] == "--" {
+			c.Files = append(c.Files, rest...)
+			break
+		}
+		c.Files, args = append(c.Files, rest[0]), rest[1:]
+	}
+	if c.Files == nil {
+		if terminal.Is(p.stdin) {
+			return config.Usagef("name a file of records, or pipe them in; see tpsproxy report -h")
+		}
+		c.Files = []string{"-"}
+	}
+	if err := checkReportFlags(c); err != nil {
 		return err
 	}
-	// Samples hold no pointers, so collecting often is cheap, and it keeps the
-	// heap near their size.
-	defer debug.SetGCPercent(debug.SetGCPercent(20))
+	return report.Run(*c)
+}
 
-	var baseline *report.Report
-	if call.baseline != "" {
-		options := call.options
-		options.Since, options.Until = time.Time{}, time.Time{} // it ran at another time
-		if baseline, err = reportOn(p, []string{call.baseline}, options); err != nil {
-			return fmt.Errorf("the baseline: %w", err)
-		}
-		if baseline.Skipped.Lines() > 0 {
-			fmt.Fprintln(p.stderr, "tpsproxy: the baseline:", baseline.Skipped)
-		}
-	}
-	result, err := reportOn(p, call.files, call.options)
-	if err != nil {
+func reportFlags(c *report.Config, now time.Time) *flag.FlagSet {
+	o, flags := &c.Options, flag.NewFlagSet("tpsproxy report", flag.ContinueOnError)
+	flags.Var(&c.Format, "format", "the `format`: text, json or html")
+	flags.StringVar(&c.Note, "note", "", "free `text` to show, such as the hardware and the quantization")
+	flags.Func("target-tps", fmt.Sprintf("the target `speed` in tokens a second (default each record's own, else %v)",
+		slo.DefaultTPS), positiveNumber(&o.TargetTPS))
+	flags.Func("target-ttft", fmt.Sprintf("the target `duration` to the first token (default each record's own, else %v)",
+		slo.DefaultTTFT), durationAtLeast(&o.TargetTTFT, 1))
+	flags.Func("warmup", "leave out requests that start within this `duration` of the first", durationAtLeast(&o.Warmup, 0))
+	flags.Func("since", "leave out requests that start before this `time`: 2026-01-02T15:04:05Z, or 1h for an hour ago", timeOrAgo(&o.Since, now))
+	flags.Func("until", "leave out requests that start at or after this `time`", timeOrAgo(&o.Until, now))
+	flags.Func("cold-start", fmt.Sprintf("set apart requests whose model took this `duration` or more to load (default %s)",
+		analysis.DefaultColdStart), durationAtLeast(&o.ColdStart, 1))
+	flags.Func("memory-gb-per-s", "memory bandwidth in `GB/s`; with -model-gb, gives the ceiling", positiveNumber(&o.MemoryGBPerS))
+	flags.Func("model-gb", "the size in `GB` of the weights that each token reads", positiveNumber(&o.ModelGB))
+	flags.StringVar(&c.Baseline, "baseline", "", "a `file` of records from an earlier run, to compare with")
+	flags.Func("max-regression", "exit 1 if a figure is worse than the baseline's by over this `percentage`, such as 5%", func(s string) (err error) {
+		c.MaxRegression, err = parsePercentage(s)
 		return err
-	}
-	if baseline != nil {
-		result.Compare(baseline, call.maxRegression)
-	}
-	if err := result.Write(p.stdout, call.format); err != nil {
-		return err
-	}
-	if result.Skipped.Lines() > 0 {
-		fmt.Fprintln(p.stderr, "tpsproxy:", result.Skipped)
-	}
-	return result.Comparison.Err()
+	})
+	return flags
 }
 
-func reportOn(p *process, files []string, options report.Options) (*report.Report, error) {
-	var records report.Records
-	progress := &readProgress{records: &records, out: io.Discard}
-	if isTerminal(p.stderr) {
-		progress.out = p.stderr
+func checkReportFlags(c *report.Config) error {
+	switch o := c.Options; {
+	case (o.MemoryGBPerS > 0) != (o.ModelGB > 0):
+		return config.Usagef("the ceiling needs both -memory-gb-per-s and -model-gb")
+	case c.MaxRegression != nil && c.Baseline == "":
+		return config.Usagef("-max-regression needs -baseline")
+	case !o.Until.IsZero() && !o.Since.Before(o.Until):
+		return config.Usagef("-since must be before -until")
+	case c.Baseline == "-" && slices.Contains(c.Files, "-"):
+		return config.Usagef("the baseline and the run cannot both be standard input")
 	}
-	defer progress.clear()
-	for _, name := range files {
-		if err := progress.readFile(name, p.stdin); err != nil {
-			return nil, err
+	return nil
+}
+
+func positiveNumber(into *float64) func(string) error {
+	return func(s string) (err error) {
+		if *into, err = strconv.ParseFloat(s, 64); err != nil || !(*into >= 1e-6 && *into <= 1e12) {
+			return errors.New("it must be a number above zero, such as 20")
 		}
+		return nil
 	}
-	if progress.shown {
-		progress.show("working out the figures")
-	}
-	return records.Report(options)
 }
 
-// A readProgress reads files into records, and keeps a line on a terminal up to
-// date while it does. Small inputs never show it.
-type readProgress struct {
-	records *report.Records
-	out     io.Writer
-	shown   bool
-
-	name       string
-	file       io.Reader
-	done, size int64 // size is 0 if it is unknown
-}
-
-// progressEvery is how many bytes are read between updates.
-const progressEvery = 4 << 20
-
-func (r *readProgress) readFile(name string, stdin io.Reader) error {
-	r.name, r.file, r.done, r.size = "standard input", stdin, 0, 0
-	if name != "-" {
-		file, err := os.Open(name)
-		if cause, ok := errors.AsType[*fs.PathError](err); ok {
-			err = cause.Err // its path is not yet fit to print
+func durationAtLeast(into *time.Duration, least time.Duration) func(string) error {
+	return func(s string) (err error) {
+		if *into, err = time.ParseDuration(s); err != nil || *into < least {
+			return errors.New("it must be a length of time, such as 500ms or 30s")
 		}
-		if err != nil {
-			return fmt.Errorf("opening %s: %w", chart.Printable(name), err)
-		}
-		defer file.Close()
-		r.name, r.file = name, file
-		if info, err := file.Stat(); err == nil {
-			r.size = info.Size()
-		}
+		return nil
 	}
-	return r.records.Read(r.name, r)
 }
 
-func (r *readProgress) Read(p []byte) (int, error) {
-	n, err := r.file.Read(p)
-	before := r.done
-	if r.done += int64(n); r.done/progressEvery > before/progressEvery {
-		doing := "reading " + chart.Printable(r.name)
-		if r.size >= r.done {
-			doing += fmt.Sprintf(", %d%%", 100*r.done/r.size)
+func timeOrAgo(into *time.Time, now time.Time) func(string) error {
+	return func(s string) (err error) {
+		if ago, err := time.ParseDuration(s); err == nil {
+			*into = now.Add(-ago.Abs())
+			return nil
 		}
-		r.show(doing)
+		if *into, err = records.ParseTime(s); err != nil {
+			return errors.New("it must be a time such as 2026-01-02T15:04:05Z, or how long ago, such as 1h")
+		}
+		return nil
 	}
-	return n, err
 }
 
-const eraseLine = "\r\x1b[K"
-
-func (r *readProgress) show(doing string) {
-	r.shown = true
-	fmt.Fprintf(r.out, "%s%s: %s", eraseLine, chart.Counted(r.records.Len(), "record"), doing)
-}
-
-func (r *readProgress) clear() {
-	if r.shown {
-		fmt.Fprint(r.out, eraseLine)
+// parsePercentage returns a share.
+func parsePercentage(s string) (*float64, error) {
+	number, marked := strings.CutSuffix(s, "%")
+	percent, err := strconv.ParseFloat(number, 64)
+	switch {
+	case err != nil || !(percent >= 0 && percent <= 1e6):
+		return nil, errors.New("it must be a percentage, such as 5%")
+	case !marked && percent > 0 && percent < 1:
+		return nil, fmt.Errorf("it could be a share or a percentage: write %.4g%% or %g%%", 100*percent, percent)
 	}
+	return new(percent / 100), nil
 }

@@ -2,13 +2,10 @@ package main
 
 import (
 	"fmt"
-	"io"
 	"os"
 	"path/filepath"
 	"strings"
 	"testing"
-
-	"github.com/tpsproxy/tpsproxy/internal/ui/report"
 )
 
 // reportRecords is ten requests in a row, each of 100 tokens in 2 s.
@@ -69,24 +66,5 @@ func TestReportCommand(t *testing.T) {
 		if status != c.status || !has(stdout.String(), c.stdout) || !has(stderr.String(), c.stderr) {
 			t.Errorf("%q: want status %d, %q and %q; got %d\n%s\n%s", c.args, c.status, c.stdout, c.stderr, status, &stdout, &stderr)
 		}
-	}
-}
-
-func TestReportShowsProgressOnlyOnLargeInputAndClearsIt(t *testing.T) {
-	var terminal strings.Builder
-	progress := &readProgress{records: new(report.Records), out: &terminal}
-	read := func(name string, stdin io.Reader) string {
-		if err := progress.readFile(name, stdin); err != nil {
-			t.Fatal(err)
-		}
-		progress.clear()
-		return terminal.String()
-	}
-	if shown := read("-", strings.NewReader(reportRecords(50))); shown != "" {
-		t.Errorf("for a small input: %q", shown)
-	}
-	large := reportFile(t, strings.Repeat(strings.Repeat(" ", 1023)+"\n", progressEvery/1024*3/2))
-	if shown, want := read(large, nil), eraseLine+"10 records: reading "+large+", 66%"+eraseLine; shown != want {
-		t.Errorf("got %q, want %q", shown, want)
 	}
 }

@@ -33,11 +33,14 @@ func TestARequestIsMeasuredWhileItRuns(t *testing.T) {
 		t.Error("the stream was changed")
 	}
 	r := in.record(1)
-	if *r.OutputTokens != 7 || r.Instance != "box" || r.TargetTPS != 50 || r.TargetTTFTSeconds != 2 || !strings.HasPrefix(r.Upstream, "127.0.0.1:") {
-		t.Errorf("got %+v", r)
+	equal(t, "output tokens", *r.OutputTokens, 7)
+	equal(t, "instance", r.Instance, "box")
+	equal(t, "targets", [2]float64{r.TargetTPS, r.TargetTTFTSeconds}, [2]float64{50, 2})
+	if !strings.HasPrefix(r.Upstream, "127.0.0.1:") {
+		t.Errorf("the upstream is named %q", r.Upstream)
 	}
-	if in.metric("output_tokens_total") != 7 || in.metric("requests_in_flight") != 0 || in.metric("build_info") != 1 {
-		t.Error("the metrics have not settled")
+	for name, want := range map[string]float64{"output_tokens_total": 7, "requests_in_flight": 0, "build_info": 1} {
+		equal(t, name, in.metric(name), want)
 	}
 }
 
@@ -51,9 +54,8 @@ func TestAClientThatLeaves(t *testing.T) {
 		rest := in.stream()
 		must(io.ReadFull(rest, make([]byte, len(sent)-len(wordEvent))))
 		_ = rest.Close()
-		if r := in.record(1); r.Outcome != want || in.metric("requests_in_flight") != 0 {
-			t.Errorf("got %+v, want %s and nothing in flight", r, want)
-		}
+		equal(t, "outcome", in.record(1).Outcome, want)
+		equal(t, "in flight", in.metric("requests_in_flight"), 0)
 	}
 }
 
@@ -64,15 +66,18 @@ func TestAnUpstreamThatFails(t *testing.T) {
 			t.Fatalf("status %d", status)
 		}
 	}
-	if r := in.record(50); r.Outcome != meter.OutcomeUpstreamError || r.Status != 502 || in.get(in.admin+"/readyz") != 200 || in.get(in.admin+"/healthz") != 200 {
-		t.Errorf("got %+v, or a probe failed", r)
-	}
+	equal(t, "outcome", in.record(50).Outcome, meter.OutcomeUpstreamError)
+	equal(t, "recorded status", in.record(50).Status, 502)
+	equal(t, "/readyz", in.get(in.admin+"/readyz"), 200)
+	equal(t, "/healthz", in.get(in.admin+"/healthz"), 200)
 	in.stop()
 	if records, logs := in.said(); strings.Contains(records+logs, "secret") || len(in.stderr.lines(t, 1, "connection refused")) > 9 {
-		t.Errorf("the logs are:\n%s", logs)
+		t.Errorf("a secret, or over 9 lines of one error, in:\n%s%s", records, logs)
 	}
+}
 
-	in = launch(t, engine(t, func(w http.ResponseWriter, r *http.Request) {
+func TestAnUpstreamThatBreaksOff(t *testing.T) {
+	in := launch(t, engine(t, func(w http.ResponseWriter, r *http.Request) {
 		must(io.Copy(io.Discard, r.Body))
 		emit(w, wordEvent)
 		panic(http.ErrAbortHandler)
@@ -129,11 +134,12 @@ func TestHugeBodiesPassUnchangedInBoundedMemory(t *testing.T) {
 			defer reply.Body.Close()
 			got := digest(reply.Body)
 			runtime.ReadMemStats(&after)
-			if got != digest(c.reply()) || reply.Header.Get("X-Digest") != digest(c.request()) {
-				t.Error("a body was changed")
-			}
-			if r, grown := in.record(1), int64(after.HeapSys-before.HeapSys); *r.InputTokens != 3 || r.Outcome != meter.OutcomeOK || grown > 24<<20 {
-				t.Errorf("the heap grew by %d, and the record is %+v", grown, r)
+			equal(t, "the reply's digest", got, digest(c.reply()))
+			equal(t, "the request's digest", reply.Header.Get("X-Digest"), digest(c.request()))
+			equal(t, "input tokens", *in.record(1).InputTokens, 3)
+			equal(t, "outcome", in.record(1).Outcome, meter.OutcomeOK)
+			if grown := int64(after.HeapSys - before.HeapSys); grown > 24<<20 {
+				t.Errorf("the heap grew by %d bytes", grown)
 			}
 		})
 	}
@@ -167,9 +173,8 @@ func TestAdminRoutes(t *testing.T) {
 			t.Errorf("%s: statuses %v", path, got)
 		}
 	}
-	if spawn(t, nil, "healthcheck", "ADMIN_LISTEN="+guarded.admin).status() != 0 || spawn(t, nil, "healthcheck", "ADMIN_LISTEN=1").status() != 1 {
-		t.Error("healthcheck is wrong")
-	}
+	equal(t, "healthcheck of a live proxy", spawn(t, nil, "healthcheck", "ADMIN_LISTEN="+guarded.admin).status(), 0)
+	equal(t, "healthcheck of none", spawn(t, nil, "healthcheck", "ADMIN_LISTEN=1").status(), 1)
 }
 
 func TestTLSOnBothSides(t *testing.T) {
@@ -177,9 +182,10 @@ func TestTLSOnBothSides(t *testing.T) {
 	back.EnableHTTP2, back.TLS = true, &tls.Config{NextProtos: []string{"h2", "http/1.1"}}
 	back.StartTLS()
 	defer back.Close()
+	// With a byte-order mark, as some editors save them.
 	write := func(kind string, der []byte) string {
 		path := filepath.Join(t.TempDir(), "pem")
-		if err := os.WriteFile(path, pem.EncodeToMemory(&pem.Block{Type: kind, Bytes: der}), 0o600); err != nil {
+		if err := os.WriteFile(path, append([]byte("\uFEFF"), pem.EncodeToMemory(&pem.Block{Type: kind, Bytes: der})...), 0o600); err != nil {
 			t.Fatal(err)
 		}
 		return path
@@ -207,9 +213,9 @@ func checkHTTP2(in *instance, url string) {
 	in.t.Helper()
 	reply := in.open(http.MethodPost, url+chatPath, strings.NewReader(chatBody))
 	defer reply.Body.Close()
-	if body := string(must(io.ReadAll(reply.Body))); reply.ProtoMajor != 2 || body != wholeStream || *in.record(1).OutputTokens != 7 {
-		in.t.Errorf("got %s %q", reply.Proto, body)
-	}
+	equal(in.t, "HTTP version", reply.ProtoMajor, 2)
+	equal(in.t, "body", string(must(io.ReadAll(reply.Body))), wholeStream)
+	equal(in.t, "output tokens", *in.record(1).OutputTokens, 7)
 }
 
 func TestSeveralUpstreams(t *testing.T) {
@@ -218,22 +224,22 @@ func TestSeveralUpstreams(t *testing.T) {
 	}
 	in := launch(t, "UPSTREAM="+named("a")+","+named("b"), "LISTEN=0,0", "CAPACITY_TPS=b=900")
 	for i, name := range []string{"a", "b"} {
-		if _, body := in.fetch(http.MethodPost, in.urls[i]+chatPath, nil); body != name || in.record(i+1).Upstream != name {
-			t.Errorf("listener %d reaches %q", i, body)
-		}
+		_, body := in.fetch(http.MethodPost, in.urls[i]+chatPath, nil)
+		equal(t, "the engine that answered", body, name)
+		equal(t, "the record's upstream", in.record(i+1).Upstream, name)
 	}
-	if in.metric("capacity_tokens_per_second") != 900 || in.metric("requests_total", `upstream="b"`) != 1 {
-		t.Error("the upstreams' metrics are mixed")
-	}
+	equal(t, "capacity", in.metric("capacity_tokens_per_second"), 900)
+	equal(t, "requests to b", in.metric("requests_total", `upstream="b"`), 1)
 }
 
 func TestTheDemo(t *testing.T) {
 	in := launch(t, "demo", "LOG_LEVEL=info", "RECORDS=-")
 	in.stderr.lines(t, 1, "SIMULATED")
 	in.stderr.lines(t, 1, in.admin+"/metrics")
-	if line := in.stdout.lines(t, 1, `"output_tps"`)[0]; !strings.Contains(line, `"upstream":"simulated"`) || in.stop() != 0 {
+	if line := in.stdout.lines(t, 1, `"output_tps"`)[0]; !strings.Contains(line, `"upstream":"simulated"`) {
 		t.Errorf("got %s", line)
 	}
+	equal(t, "exit status", in.stop(), 0)
 }
 
 func TestAnOutageIsCountedAgainstTheModel(t *testing.T) {
@@ -242,9 +248,8 @@ func TestAnOutageIsCountedAgainstTheModel(t *testing.T) {
 	in.chat(chatBody)
 	back.Close()
 	in.chat(chatBody)
-	if r := in.record(2); r.Model != "m" || in.metric("requests_total", `code="502"`, `model="m"`) != 1 {
-		t.Errorf("got %+v", r)
-	}
+	equal(t, "model", in.record(2).Model, "m")
+	equal(t, "502s of that model", in.metric("requests_total", `code="502"`, `model="m"`), 1)
 }
 
 func TestMetricsAreCompressedOnRequest(t *testing.T) {

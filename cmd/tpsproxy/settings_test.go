@@ -1,39 +1,12 @@
 package main
 
 import (
-	"io"
 	"net"
 	"strings"
 	"testing"
-	"time"
 
-	"go.uber.org/zap/zapcore"
+	"github.com/tpsproxy/tpsproxy/internal/config"
 )
-
-func TestSettingsAsPeopleTypeThem(t *testing.T) {
-	cfg, err := loadSettings("tpsproxy", &process{environ: []string{
-		"TPSPROXY_UPSTREAM= a = localhost:8000/v1/ , https://[::1]/base/ ,\r", "TPSPROXY_LISTEN=9000, :9001", `TPSPROXY_ADMIN_LISTEN="http://0.0.0.0:9002/"`,
-		"TPSPROXY_ASK_USAGE=TRUE\r", "TPSPROXY_PPROF=yes", "TPSPROXY_TARGET_TPS=12.5, org/coder:7b = 50", "TPSPROXY_TARGET_TTFT=coder=500 ms",
-		"TPSPROXY_LOG_LEVEL=WARN", "TPSPROXY_STALL_AFTER= ", "TPSPROXY_MAX_MODELS=not read", "TPSPROXY_PORT=tcp://10.0.0.1:8090", "UPSTREAM=unrelated",
-	}}, []string{"-max-models", "7", "--preserve-host", "-pprof=off"}, nil, func(io.Writer) {})
-	if err != nil {
-		t.Fatal(err)
-	}
-	for what, ok := range map[string]bool{
-		"a named upstream":   cfg.Upstream[0].name == "a" && cfg.Upstream[0].url.String() == "http://localhost:8000",
-		"an unnamed one":     cfg.Upstream[1].name == "[::1]:443" && cfg.Upstream[1].url.String() == "https://[::1]/base",
-		"addresses":          cfg.Listen[0] == "127.0.0.1:9000" && cfg.Listen[1] == ":9001" && cfg.AdminListen == "0.0.0.0:9002",
-		"switches":           cfg.AskUsage && cfg.PreserveHost && !cfg.Pprof,
-		"targets":            cfg.TargetTPS.get("x") == 12.5 && cfg.TargetTPS.get("org/coder:7b") == 50 && cfg.TargetTTFT.get("coder") == positiveDuration(500*time.Millisecond),
-		"a blank is default": cfg.StallAfter == positiveDuration(15*time.Second),
-		"a flag wins":        cfg.MaxModels == 7,
-		"the log level":      cfg.LogLevel == zapcore.WarnLevel,
-	} {
-		if !ok {
-			t.Errorf("%s: got %+v", what, cfg)
-		}
-	}
-}
 
 func TestABadSettingIsNamedWithItsValueAndAnExample(t *testing.T) {
 	taken := must(net.Listen("tcp", "127.0.0.1:0"))
@@ -79,7 +52,7 @@ func TestABadSettingIsNamedWithItsValueAndAnExample(t *testing.T) {
 		status, name, value := in.status(), "", ""
 		name, value, _ = strings.Cut(words[0], "=")
 		_, message := in.said()
-		for _, want := range []string{envPrefix + name, value, cause, "Example: "} {
+		for _, want := range []string{config.EnvPrefix + name, value, cause, "Example: "} {
 			if status != 2 || !strings.Contains(message, want) {
 				t.Errorf("%s: status %d, and no %q in %q", settings, status, want, message)
 			}
@@ -108,12 +81,12 @@ func TestMistakesInTheCall(t *testing.T) {
 
 func TestHelpAndVersion(t *testing.T) {
 	help := printed(t, "-h")
-	for _, s := range allSettings() {
-		if !strings.Contains(help, "-"+s.flag()+", "+envPrefix+s.name) {
-			t.Errorf("-h leaves out %s", s.name)
+	for _, s := range config.All() {
+		if !strings.Contains(help, "-"+s.Flag()+", "+config.EnvPrefix+s.Name) {
+			t.Errorf("-h leaves out %s", s.Name)
 		}
-		if _, err := parseSettings(map[string]string{s.name: s.example}); err != nil || s.example == "" {
-			t.Errorf("the example of %s is no good: %v", s.name, err)
+		if _, err := (config.Values{s.Name: s.Example}).Parse(); err != nil || s.Example == "" {
+			t.Errorf("the example of %s is no good: %v", s.Name, err)
 		}
 	}
 	for _, c := range commands() {

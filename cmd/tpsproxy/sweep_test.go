@@ -20,17 +20,20 @@ import (
 
 // A sweptEngine is the simulated engine, and what it was asked.
 type sweptEngine struct {
-	url string
+	url   string
+	clock *fakeClock
 
 	mu      sync.Mutex
 	listed  bool
 	prompts []string
 }
 
-// newSweptEngine lets gate answer a request first, if it wants to.
+// newSweptEngine lets gate answer a request first, if it wants to. Each request
+// takes 5 s by the sweep's clock.
 func newSweptEngine(t *testing.T, gate func(w http.ResponseWriter, r *http.Request, body string) bool) *sweptEngine {
-	e := new(sweptEngine)
-	simulated := sim.New(sim.Config{Models: []sim.Model{{Name: "m", Step: 2 * time.Millisecond}}, Slots: 8, PrefillTPS: 1e6})
+	e := &sweptEngine{clock: newFakeClock()}
+	e.clock.tick = 10 * time.Millisecond
+	simulated := sim.New(sim.Config{Models: []sim.Model{{Name: "m"}}, Slots: 8, PrefillTPS: 1e6})
 	e.url = strings.TrimPrefix(engine(t, func(w http.ResponseWriter, r *http.Request) {
 		body, _ := io.ReadAll(r.Body)
 		r.Body = io.NopCloser(bytes.NewReader(body))
@@ -40,15 +43,17 @@ func newSweptEngine(t *testing.T, gate func(w http.ResponseWriter, r *http.Reque
 			e.prompts = append(e.prompts, prompt[:strings.IndexByte(prompt, '"')])
 		}
 		e.mu.Unlock()
+		e.clock.advance(5 * time.Second)
 		if gate == nil || !gate(w, r, string(body)) {
-			simulated.ServeHTTP(w, r)
+			simulated.ServeHTTP(lockstepWriter{w, e.clock, r}, r)
 		}
 	}), "UPSTREAM=")
 	return e
 }
 
 func (e *sweptEngine) sweep(t *testing.T, words ...string) *instance {
-	return spawn(t, nil, append([]string{"sweep", "-upstream", e.url + "/v1", "-warmup", "0s", "-duration", "800ms", "-output-tokens", "12"}, words...)...)
+	return spawnWithClock(t, e.clock, nil,
+		append([]string{"sweep", "-upstream", e.url + "/v1", "-warmup", "0s", "-duration", "40s", "-output-tokens", "12"}, words...)...)
 }
 
 func (e *sweptEngine) asked() (listed bool, prompts []string) {
@@ -72,9 +77,13 @@ func sweepResult(t *testing.T, in *instance) (group *report.Group, progress stri
 func TestASweep(t *testing.T) {
 	e, records := newSweptEngine(t, nil), filepath.Join(t.TempDir(), "records.jsonl")
 	g, progress := sweepResult(t, e.sweep(t, "-concurrency", "1, 3", "-input-tokens", "300", "-target-tps", "0.01", "-format", "json", "-records", records))
-	if len(g.ByConcurrency) != 2 || g.ByConcurrency[1].Concurrency != 3 || g.Model != "m" || g.InputTokens.P50 != 300 || g.OutputTokens.P50 != 12 {
-		t.Errorf("got %+v", g)
+	if len(g.ByConcurrency) != 2 {
+		t.Fatalf("the levels are %+v, want two", g.ByConcurrency)
 	}
+	equal(t, "the second level", g.ByConcurrency[1].Concurrency, 3)
+	equal(t, "model", g.Model, "m")
+	equal(t, "input tokens", g.InputTokens.P50, 300)
+	equal(t, "output tokens", g.OutputTokens.P50, 12)
 	if !strings.Contains(progress, "3 at once") || !strings.Contains(progress, fmt.Sprintf("\nTPSPROXY_CAPACITY_TPS=%.0f\n", *g.CapacityTPS)) {
 		t.Errorf("progress is %q", progress)
 	}
@@ -86,18 +95,17 @@ func TestASweep(t *testing.T) {
 	for _, prompt := range prompts {
 		firstWords[strings.Fields(prompt)[0]] = true
 	}
-	if !listed || len(firstWords) != len(prompts) {
-		t.Errorf("%d first words in %d prompts", len(firstWords), len(prompts))
-	}
+	equal(t, "the models were listed", listed, true)
+	equal(t, "different first words", len(firstWords), len(prompts))
 
 	again := newSweptEngine(t, nil)
 	in := again.sweep(t, "-concurrency", "1", "-input-tokens", "300", "-model", "m")
-	if in.status() != 0 || len(in.stdout.lines(t, 0, "Generation speed")) == 0 || len(in.stdout.lines(t, 0, "Prompt speed")) == 0 {
-		t.Error(in.said())
-	}
-	if listed, repeated := again.asked(); listed || repeated[3] != prompts[3] {
-		t.Errorf("models were listed: %v; or the same seed gave other prompts", listed)
-	}
+	equal(t, "status", in.status(), 0)
+	in.stdout.lines(t, 1, "Generation speed")
+	in.stdout.lines(t, 1, "Prompt speed")
+	listed, repeated := again.asked()
+	equal(t, "the models were listed despite -model", listed, false)
+	equal(t, "a prompt from the same seed", repeated[3], prompts[3])
 }
 
 func TestASweepOfRealPromptsOnAStrictServer(t *testing.T) {
@@ -113,8 +121,11 @@ func TestASweepOfRealPromptsOnAStrictServer(t *testing.T) {
 		return strict
 	})
 	g, progress := sweepResult(t, e.sweep(t, "API_KEY=k", "-concurrency", "2", "-prompts", file, "-format", "json"))
-	if _, prompts := e.asked(); g.Failed != 0 || prompts[len(prompts)-1] != "The only prompt" || !strings.Contains(progress, "prefix cache") {
-		t.Errorf("%d failed; progress is %q", g.Failed, progress)
+	_, prompts := e.asked()
+	equal(t, "failed", g.Failed, 0)
+	equal(t, "the last prompt", prompts[len(prompts)-1], "The only prompt")
+	if !strings.Contains(progress, "prefix cache") {
+		t.Errorf("no warning of the prefix cache in %q", progress)
 	}
 }
 
@@ -128,9 +139,9 @@ func TestFailedRequestsAreNotThroughput(t *testing.T) {
 		return broken
 	})
 	in := e.sweep(t, "-model", "m")
-	if in.status() != 1 || len(in.stderr.lines(t, 0, " 0 tokens/s aggregate")) != 1 || len(in.stderr.lines(t, 0, "failed")) != 2 {
-		t.Error(in.said())
-	}
+	equal(t, "status", in.status(), 1)
+	equal(t, "steps with no throughput", len(in.stderr.lines(t, 1, " 0 tokens/s aggregate")), 1)
+	equal(t, "lines that tell of failures", len(in.stderr.lines(t, 2, "failed")), 2)
 }
 
 func TestAnInterruptedSweepReportsWhatItHas(t *testing.T) {
@@ -142,11 +153,11 @@ func TestAnInterruptedSweepReportsWhatItHas(t *testing.T) {
 		}
 		return false
 	})
-	in := e.sweep(t, "-duration", "1h", "-format", "json")
+	in := e.sweep(t, "-duration", "100000h", "-format", "json")
 	receive(t, underWay)
 	in.signals <- syscall.SIGINT
 	if g, _ := sweepResult(t, in); len(g.ByConcurrency) != 1 || g.Requests < 3 {
-		t.Errorf("got %+v", g)
+		t.Errorf("%d levels of %d requests, want one of 3 or more", len(g.ByConcurrency), g.Requests)
 	}
 }
 
@@ -160,7 +171,7 @@ func TestASweepThatCannotStartSaysWhy(t *testing.T) {
 	}
 	fine := newSweptEngine(t, nil)
 	for want, in := range map[string]*instance{
-		"connection refused":   (&sweptEngine{url: "127.0.0.1:1"}).sweep(t),
+		"connection refused":   (&sweptEngine{url: "127.0.0.1:1", clock: newFakeClock()}).sweep(t),
 		"TPSPROXY_API_KEY":     answering(401, `{"error":{"message":"Invalid API Key"}}`).sweep(t),
 		"check -upstream":      answering(404, "").sweep(t),
 		"not a stream":         answering(200, "<html>").sweep(t, "-model", "m"),

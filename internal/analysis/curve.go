@@ -5,6 +5,7 @@ import (
 	"math"
 	"slices"
 
+	"github.com/tpsproxy/tpsproxy/internal/common/slo"
 	"github.com/tpsproxy/tpsproxy/meter"
 )
 
@@ -29,11 +30,18 @@ type Level struct {
 	Sparse bool `json:"sparse"`
 }
 
+// Failing reports whether over 5% of the level's requests failed.
+func (l Level) Failing() bool { return !slo.WithinBudget(l.Failed, l.Requests) }
+
+// Healthy reports whether the engine coped at this level: P5 met the target, and
+// it was not failing. Only a healthy level can be the capacity.
+func (l Level) Healthy() bool { return l.Speed.Met() && !l.Failing() }
+
 // A Curve gathers one model's requests by their concurrency. The zero value is
 // empty.
 type Curve struct {
 	bins map[int]*bin
-	// Requests counts those added, and Assumed those with such a [Share].
+	// Requests counts those added, and Assumed those whose [EngineTime] was assumed.
 	Requests, Assumed int
 }
 
@@ -41,7 +49,7 @@ type bin struct {
 	lowest, highest int
 	samples         []*Sample
 	concurrency     float64 // the sum over samples
-	// seen leaves out the shares that were assumed.
+	// seen leaves out the requests whose engine time was assumed.
 	all, seen work
 }
 
@@ -54,8 +62,8 @@ func (c *Curve) Add(s *Sample, share EngineTime) {
 	if !Known(s.Output) && s.Outcome() == meter.OutcomeOK {
 		return
 	}
-	level := max(int(math.Round(share.Concurrency)), 1)
-	for unit := 10; level > 100*unit; unit *= 10 { // three digits bound the work of joining
+	level := slo.ConcurrencyLevel(share.Concurrency)
+	for unit := 10; level > 100*unit; unit *= 10 { // rounding to three digits bounds the number of bins
 		level = (level + unit/2) / unit * unit
 	}
 	b := c.bins[level]

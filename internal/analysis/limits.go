@@ -12,7 +12,7 @@ type Limits struct {
 	Saturation     *Point `json:"saturation"`
 	SaturationNote string `json:"saturation_note"`
 
-	// CapacityTPS is the highest aggregate TPS at which P5 met the target.
+	// CapacityTPS is the highest aggregate TPS of a healthy level.
 	CapacityTPS         *float64 `json:"capacity_tps"`
 	CapacityConcurrency int      `json:"capacity_concurrency,omitempty"`
 	// CapacityIsLowerBound is set if the load never went past the capacity.
@@ -80,21 +80,26 @@ func (l *Limits) findSaturation(levels []Level) {
 }
 
 func (l *Limits) findCapacity(levels []Level) {
-	met := slices.DeleteFunc(slices.Clone(levels), func(l Level) bool { return !l.Speed.Met() || l.AggregateTPS == 0 })
-	if len(met) == 0 {
-		l.CapacityNote = "P5 missed the target at every concurrency"
-		if !slices.ContainsFunc(levels, func(l Level) bool { return l.Speed.Judged > 0 }) {
+	healthy := slices.DeleteFunc(slices.Clone(levels), func(l Level) bool { return !l.Healthy() || l.AggregateTPS == 0 })
+	if len(healthy) == 0 {
+		switch {
+		case slices.ContainsFunc(levels, func(l Level) bool { return l.Speed.Met() && l.Failing() }):
+			l.CapacityNote = "over 5% of requests failed wherever P5 met the target"
+		case slices.ContainsFunc(levels, func(l Level) bool { return l.Speed.Judged > 0 }):
+			l.CapacityNote = "P5 missed the target at every concurrency"
+		default:
 			l.CapacityNote = "no request has a speed to set against the target"
 		}
 		return
 	}
-	best := slices.MaxFunc(met, byAggregate)
+	best := slices.MaxFunc(healthy, byAggregate)
+	higher := slices.DeleteFunc(slices.Clone(levels), func(l Level) bool { return l.Concurrency <= best.Concurrency })
 	l.CapacityTPS, l.CapacityConcurrency = &best.AggregateTPS, best.Concurrency
 	switch {
-	case slices.ContainsFunc(levels, func(l Level) bool {
-		return l.Concurrency > best.Concurrency && l.Speed.Judged > 0 && !l.Speed.Met()
-	}):
+	case slices.ContainsFunc(higher, func(l Level) bool { return l.Speed.Breached() }):
 		l.CapacityNote = "P5 missed the target at a higher concurrency"
+	case slices.ContainsFunc(higher, Level.Failing):
+		l.CapacityNote = "over 5% of requests failed at a higher concurrency"
 	case l.Saturation != nil:
 		l.CapacityNote = "the engine saturated before P5 missed the target"
 	default:

@@ -1,8 +1,10 @@
-// Package stats works out the figures of the report and the live page, so that
-// the two cannot disagree.
+// Package analysis works out figures from records: percentiles, throughput, the
+// curve by concurrency, capacity, and the comparison of two runs. The report, the
+// live page and the sweep all use it, so that they agree. It renders nothing.
 //
-// A [Sample] is a record without its text. Percentiles are exact, and a figure
-// that the samples cannot give is nil.
+// A [Sample] is a record without its text, and a [Dataset] collects them.
+// Percentiles are exact, and a figure that the samples cannot give is nil.
+// docs/report.md has the methods.
 package analysis
 
 import (
@@ -11,6 +13,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/tpsproxy/tpsproxy/internal/common/slo"
 	"github.com/tpsproxy/tpsproxy/meter"
 )
 
@@ -32,19 +35,19 @@ type Sample struct {
 	flags                         Flag
 }
 
-// A Flag is something that a request has or has not.
+// A Flag is one yes-or-no fact about a request.
 type Flag uint8
 
-// The traits.
+// The flags.
 const (
 	Streamed       Flag = 1 << iota
-	Estimated           // its output count is
-	EstimatedInput      // its input count is
-	EngineTimed         // its speed is by the engine's clock
+	Estimated           // the output count is an estimate
+	EstimatedInput      // the input count is an estimate
+	EngineTimed         // the speed is by the engine's clock
 	Retry               // it repeats an earlier attempt
-	InputOnly
-	hasStart              // its start is known
-	abandonedBeforeOutput // it asked for a stream and ended before any output
+	InputOnly           // see [meter.Record.InputOnly]
+	hasStart
+	abandonedBeforeOutput // it asked for a stream, and see [slo.Abandoned]
 )
 
 // Unrecognised stands for an outcome or a reason that this version lacks.
@@ -89,15 +92,15 @@ func Of(r *meter.Record) Sample {
 			s.flags |= t
 		}
 	}
-	gaveUp := outcome != meter.OutcomeOK && outcome != meter.OutcomeClientError && r.NoRate == meter.NoRateNoOutput
 	set(Streamed, r.Streamed)
 	set(Estimated, r.TokenSource == meter.TokensEstimated)
 	set(EstimatedInput, r.InputTokenSource == meter.TokensEstimated)
 	set(EngineTimed, r.RateSource == meter.RateEngine)
 	set(Retry, r.Retry != nil && *r.Retry > 0)
-	set(InputOnly, r.Endpoint == meter.EndpointEmbeddings)
+	set(InputOnly, r.InputOnly())
 	set(hasStart, !r.Time.IsZero())
-	set(abandonedBeforeOutput, r.TTFTSeconds == nil && (r.TTFTVerdict == meter.Missed || gaveUp && r.Streamed))
+	// A stream that got an error status is not Streamed, so only its verdict shows it.
+	set(abandonedBeforeOutput, r.TTFTSeconds == nil && (r.TTFTVerdict == meter.Missed || r.Streamed && slo.Abandoned(outcome, r.NoRate)))
 	return s
 }
 
@@ -120,7 +123,7 @@ func number[T int | float64](p *T) float32 {
 	return float32(*p)
 }
 
-// Known reports whether one of a sample's numbers is.
+// Known reports whether one of a sample's numbers is known.
 func Known(v float32) bool { return !math.IsNaN(float64(v)) }
 
 func orZero(v float32) float64 {
@@ -130,7 +133,7 @@ func orZero(v float32) float64 {
 	return float64(v)
 }
 
-// Is reports whether the request has the trait.
+// Is reports whether the request has the flag.
 func (s *Sample) Is(t Flag) bool { return s.flags&t != 0 }
 
 // Outcome is how the request ended.
@@ -145,6 +148,13 @@ func (s *Sample) Failed() bool {
 	o := s.Outcome()
 	return o != meter.OutcomeOK && o != meter.OutcomeClientAbort && o != meter.OutcomeShutdown
 }
+
+// DefaultColdStart is over the load time that Ollama reports for a loaded model.
+const DefaultColdStart = 200 * time.Millisecond
+
+// Cold reports whether the request waited at least so long for its model to load.
+// Cold starts are left out of percentiles and curves.
+func (s *Sample) Cold(threshold time.Duration) bool { return s.Load >= float32(threshold.Seconds()) }
 
 // Timed reports whether Start and End are known.
 func (s *Sample) Timed() bool { return s.Is(hasStart) && Known(s.Duration) }
@@ -170,7 +180,7 @@ type Measure func(*Sample) float32
 
 // Speed is the generation speed of a request, unless its client held it back.
 func Speed(s *Sample) float32 {
-	if s.NoRate() == meter.NoRateSlowClient {
+	if !slo.SpeedCounts(s.NoRate()) {
 		return unknown
 	}
 	return s.OutputTPS
@@ -178,28 +188,6 @@ func Speed(s *Sample) float32 {
 
 // TTFT is the time to a request's first token.
 func TTFT(s *Sample) float32 { return s.TTFT }
-
-// Targets are a speed and a time to the first token, in seconds. As the
-// receiver of a method they override a request's own, and zero overrides nothing.
-type Targets struct{ TPS, TTFT float32 }
-
-// For returns the targets that a request is judged by.
-func (t Targets) For(s *Sample) Targets {
-	return Targets{cmp.Or(t.TPS, s.targets.TPS, 10), cmp.Or(t.TTFT, s.targets.TTFT, 2)}
-}
-
-// Slow reports whether a request missed its target speed.
-func (t Targets) Slow(s *Sample) bool { return Speed(s) < t.For(s).TPS }
-
-// Late reports whether a request waited past its target for a first token.
-func (t Targets) Late(s *Sample) bool {
-	if s.Is(abandonedBeforeOutput) {
-		return s.Duration > t.For(s).TTFT
-	}
-	return s.TTFT > t.For(s).TTFT
-}
-
-func (t Targets) missed(s *Sample) bool { return t.Slow(s) || t.Late(s) }
 
 // Where returns the samples that pass a test. It may share their storage.
 func Where(samples []*Sample, keep func(*Sample) bool) []*Sample {

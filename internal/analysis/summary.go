@@ -3,11 +3,12 @@ package analysis
 import (
 	"slices"
 
+	"github.com/tpsproxy/tpsproxy/internal/common/slo"
 	"github.com/tpsproxy/tpsproxy/meter"
 )
 
-// Speeds is how fast requests ran, and how large they were. Each spread is over
-// requests, and is named after a field of the record.
+// Speeds is how fast requests ran, and how large they were. Each set of percentiles
+// is over requests, and is named after a field of the record.
 type Speeds struct {
 	OutputTPS   *Percentiles `json:"output_tps"`
 	DecodeTPS   *Percentiles `json:"decode_tps"`
@@ -36,9 +37,6 @@ type InputClass struct {
 	OutputTPS *Percentiles `json:"output_tps"`
 	TTFT      *Percentiles `json:"ttft_s"`
 }
-
-// inputBounds are those of the metrics' input_size label.
-var inputBounds = []int{512, 2048, 8192, 32768}
 
 // SpeedsOf describes requests. An aborted or cut stream keeps its speed and its
 // TTFT, but only whole replies say how long an answer is or takes.
@@ -76,10 +74,8 @@ func endToEnd(s *Sample) float32 {
 
 func byInput(samples []*Sample) []InputClass {
 	classes, from := []InputClass{}, 0
-	for _, upTo := range slices.Concat(inputBounds, []int{0}) {
-		in := Where(samples, func(s *Sample) bool {
-			return s.Input >= float32(from) && (upTo == 0 || s.Input <= float32(upTo))
-		})
+	for class, upTo := range slices.Concat(slo.InputBounds, []int{0}) {
+		in := Where(samples, func(s *Sample) bool { return Known(s.Input) && slo.InputClass(int(s.Input)) == class })
 		if len(in) > 0 {
 			classes = append(classes, InputClass{from, upTo, len(in), PercentilesOf(in, Speed), PercentilesOf(in, TTFT)})
 		}
@@ -88,7 +84,7 @@ func byInput(samples []*Sample) []InputClass {
 	return classes
 }
 
-// Counts counts requests by what became of them, and by how they were measured.
+// Counts sorts requests by how they ended, and by how they were measured.
 type Counts struct {
 	Requests int                   `json:"requests"`
 	Outcomes map[meter.Outcome]int `json:"outcomes"`

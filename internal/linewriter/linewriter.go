@@ -108,6 +108,13 @@ func (w *Writer) Close(ctx context.Context) {
 	}
 }
 
+// Shutdown is [Writer.Close] with a limit of 3 s, since nobody may be reading the output.
+func (w *Writer) Shutdown() {
+	ctx, cancel := context.WithTimeout(context.Background(), 3*time.Second)
+	defer cancel()
+	w.Close(ctx)
+}
+
 func (w *Writer) signal() {
 	select {
 	case w.wake <- struct{}{}:

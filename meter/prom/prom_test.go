@@ -9,6 +9,7 @@ import (
 	"net/http"
 	"net/url"
 	"slices"
+	"sort"
 	"strings"
 	"testing"
 	"time"
@@ -288,7 +289,7 @@ func TestAQuantileReadsWithinTenPercent(t *testing.T) {
 		}
 	}
 	// A quantile is read from inside the bucket that holds the true one.
-	for i := class(speedBounds, 5); speedBounds[i] <= 500; i++ {
+	for i := sort.SearchFloat64s(speedBounds, 5); speedBounds[i] <= 500; i++ {
 		if speedBounds[i]/speedBounds[i-1] > 1.1+1e-9 {
 			t.Errorf("the bucket from %v to %v is too wide", speedBounds[i-1], speedBounds[i])
 		}
@@ -313,7 +314,7 @@ func TestExemplars(t *testing.T) {
 		f.emit(x, "m", 10, 250*time.Millisecond)
 		f.finish(x, 10)
 		var got []string
-		bucket := f.find("output_tokens_per_second", "rate_source=observed", "model=m")[0].GetHistogram().GetBucket()[class(speedBounds, 4)]
+		bucket := f.find("output_tokens_per_second", "rate_source=observed", "model=m")[0].GetHistogram().GetBucket()[sort.SearchFloat64s(speedBounds, 4)]
 		for _, l := range bucket.GetExemplar().GetLabel() {
 			got = append(got, l.GetName()+"="+l.GetValue())
 		}

@@ -20,7 +20,9 @@ func InputClass(tokens int) int { return class(InputBounds, tokens) }
 func ConcurrencyLevel(average float64) int { return max(int(math.Round(average)), 1) }
 
 // ConcurrencyClass returns the index of the class of a request's level.
-func ConcurrencyClass(average float64) int { return class(ConcurrencyBounds, ConcurrencyLevel(average)) }
+func ConcurrencyClass(average float64) int {
+	return class(ConcurrencyBounds, ConcurrencyLevel(average))
+}
 
 func class(bounds []int, n int) int {
 	i, _ := slices.BinarySearch(bounds, n)

@@ -1,4 +1,4 @@
-// Package demo describes the engine and the users of "tpsproxy demo". Their
+// Package demo is "tpsproxy demo": the proxy in front of a simulated engine. The users'
 // load rises and falls, and at its peak the larger model nears its target.
 package demo
 

@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"github.com/tpsproxy/tpsproxy/internal/loadtest/load"
-	"github.com/tpsproxy/tpsproxy/internal/ui/chart"
+	"github.com/tpsproxy/tpsproxy/internal/ui/format"
 	"github.com/tpsproxy/tpsproxy/meter"
 )
 
@@ -35,8 +35,8 @@ func (r *run) prepare(ctx context.Context) (err error) {
 			return err
 		}
 	}
-	fmt.Fprintf(r.Progress, "Sweeping %s at %s: %s of warm-up and %s of measuring for each step.\n",
-		chart.Printable(r.Model), r.URL, r.Warmup, r.Duration)
+	fmt.Fprintf(r.Stderr, "Sweeping %s at %s: %s of warm-up and %s of measuring for each step.\n",
+		format.Printable(r.Model), r.URL, r.Warmup, r.Duration)
 
 	r.ignoreEOS = true
 	short, err := r.probe(ctx, firstProbeWords)
@@ -52,7 +52,7 @@ func (r *run) prepare(ctx context.Context) (err error) {
 	return r.explain(r.sizePrompts(ctx, short))
 }
 
-// sizePrompts finds the words in a prompt, given the tokens in one of few.
+// sizePrompts finds the words in a prompt, given the tokens in the first probe.
 //
 // Tokens are a fixed part, for the template, and so many for each word. The first
 // guess is small, in case a word is many tokens and the context short. Short
@@ -91,7 +91,7 @@ func (r *run) findModel(ctx context.Context) error {
 	case len(names) == 0:
 		return fmt.Errorf("%s/v1/models lists no model: name one with -model", r.URL)
 	case len(names) > 1:
-		fmt.Fprintf(r.Progress, "The server has %s; choose with -model.\n", chart.Printable(strings.Join(names, ", ")))
+		fmt.Fprintf(r.Stderr, "The server has %s; choose with -model.\n", format.Printable(strings.Join(names, ", ")))
 	}
 	r.Model = names[0]
 	return nil
@@ -104,7 +104,7 @@ func (r *run) probe(ctx context.Context, words int) (inputTokens int, err error)
 	if err := r.driver.Send(ctx, r.request(words, min(r.OutputTokens, 8))); err != nil {
 		return 0, err
 	}
-	r.meter.Wait()
+	r.Meter.Wait()
 	switch record := r.probed.Load(); {
 	case record.Outcome == meter.OutcomeUpstreamError:
 		return 0, errors.New("the stream held an error in place of tokens: see the engine's log")

@@ -9,15 +9,19 @@ import (
 	"unicode/utf8"
 
 	"github.com/tpsproxy/tpsproxy/internal/loadtest/load"
+	"github.com/tpsproxy/tpsproxy/internal/textfile"
 )
 
 // A Prompt is a JSON array of chat messages.
 type Prompt = json.RawMessage
 
-// ParsePrompts reads one prompt from each line: plain text, or a JSON object with
+// ReadPrompts reads one prompt from each line: plain text, or a JSON object with
 // "prompt" or "messages". A file may also be one JSON array of either.
-func ParsePrompts(file []byte) (prompts []Prompt, err error) {
-	file = bytes.TrimPrefix(file, []byte("\uFEFF"))
+func ReadPrompts(path string) (prompts []Prompt, err error) {
+	file, err := textfile.ReadFile(path)
+	if err != nil {
+		return nil, err
+	}
 	if !utf8.Valid(file) || bytes.IndexByte(file, 0) >= 0 {
 		return nil, errors.New("it is not UTF-8 text")
 	}

@@ -27,7 +27,7 @@ func search(levels []analysis.Level) int {
 	}
 	var good, bad *analysis.Level
 	for i := range levels { // each lies between the good and the bad before it
-		if l := &levels[i]; l.Speed.Met() && l.Failed*20 <= l.Requests {
+		if l := &levels[i]; l.Healthy() {
 			good = l
 		} else {
 			bad = l

@@ -16,9 +16,12 @@ import (
 	"time"
 
 	"github.com/tpsproxy/tpsproxy/internal/analysis"
+	"github.com/tpsproxy/tpsproxy/internal/config"
+	"github.com/tpsproxy/tpsproxy/internal/linewriter"
 	"github.com/tpsproxy/tpsproxy/internal/loadtest/load"
-	"github.com/tpsproxy/tpsproxy/internal/ui/chart"
+	"github.com/tpsproxy/tpsproxy/internal/records"
 	"github.com/tpsproxy/tpsproxy/internal/ui/report"
+	"github.com/tpsproxy/tpsproxy/internal/ui/terminal"
 	"github.com/tpsproxy/tpsproxy/meter"
 )
 
@@ -41,20 +44,21 @@ type Config struct {
 	Seed                      uint64
 	InputTokens, OutputTokens int
 
-	Meter meter.Config
-	Note  string
-	// OnRecord, if set, gets the record of each request of every step.
-	OnRecord func(*meter.Record)
-	// Progress is told how the sweep is going. With Ticks, a line that rewrites
-	// itself counts each step down.
-	Progress io.Writer
-	Ticks    bool
+	// Meter times the requests by Now. It must not have begun a request.
+	Meter *meter.Meter
+	Now   func() time.Time
+
+	// Records, if set, is a file to which every step's records are appended.
+	Records string
+	Note    string
+	Format  report.Format
+	// Stdout gets the report, and Stderr the progress.
+	Stdout, Stderr io.Writer
 }
 
 // A run is a sweep in progress.
 type run struct {
 	Config
-	meter  *meter.Meter
 	driver *load.Driver
 
 	// Set by prepare.
@@ -64,21 +68,29 @@ type run struct {
 	sent     atomic.Uint64
 	stepping atomic.Bool // records are the steps', not the probes'
 	probed   atomic.Pointer[meter.Record]
-	records  report.Records
+	data     analysis.Dataset
+	records  *linewriter.Writer // nil if they are not kept
 	steps    []analysis.Step
 }
 
-// Run returns the report on the steady part of each step. When ctx ends it
-// returns that of the steps so far.
-func Run(ctx context.Context, cfg Config) (*report.Report, error) {
-	r := &run{Config: cfg, meter: meter.New(cfg.Meter)}
-	r.meter.Observe(meter.Observer{Record: r.onRecord})
+// Run reports on the steady part of each step. When ctx ends, it reports on the
+// steps so far.
+func Run(ctx context.Context, cfg Config) (err error) {
+	r := &run{Config: cfg}
+	if cfg.Records != "" {
+		lost := func(err error) { fmt.Fprintln(cfg.Stderr, "tpsproxy: a record was lost:", err) }
+		if r.records, err = linewriter.Open(cfg.Records, lost); err != nil {
+			return config.Usagef("-records: %w", err)
+		}
+		defer r.records.Shutdown()
+	}
+	r.Meter.Observe(meter.Observer{Record: r.onRecord})
 	// No connection is reused, since llama.cpp closes each after its stream.
 	transport := &http.Transport{DisableKeepAlives: true, DisableCompression: true, TLSClientConfig: cfg.TLS, DialContext: dialer.DialContext}
-	r.driver = load.NewDriver(cfg.URL, cfg.APIKey, meteredTransport{r.meter, transport})
+	r.driver = load.NewDriver(cfg.URL, cfg.APIKey, meteredTransport{r.Meter, r.Now, transport})
 
 	if err := r.prepare(ctx); err != nil {
-		return nil, err
+		return err
 	}
 	r.stepping.Store(true)
 	var levels []analysis.Level
@@ -90,14 +102,10 @@ func Run(ctx context.Context, cfg Config) (*report.Report, error) {
 		levels = append(levels, level)
 	}
 	if len(r.Prompts) > 0 && r.sent.Load() > uint64(len(r.Prompts)) {
-		fmt.Fprintf(r.Progress, "Warning: %d prompts served %d requests, so a prefix cache may have flattered the result.\n", len(r.Prompts), r.sent.Load())
+		fmt.Fprintf(r.Stderr, "Warning: %d prompts served %d requests, so a prefix cache may have flattered the result.\n", len(r.Prompts), r.sent.Load())
 	}
 
-	result, err := r.records.Report(report.Options{Note: r.Note, Steps: r.steps})
-	if errors.Is(err, report.ErrNoRecords) && ctx.Err() != nil {
-		err = errInterrupted
-	}
-	return result, err
+	return r.writeResult(ctx)
 }
 
 var errInterrupted = errors.New("interrupted before anything was measured")
@@ -107,8 +115,8 @@ func (r *run) onRecord(record *meter.Record) {
 		r.probed.Store(record)
 		return
 	}
-	if r.records.Add(record); r.OnRecord != nil {
-		r.OnRecord(record)
+	if r.data.Add(record); r.records != nil {
+		_ = records.Write(r.records, record) // a meter's record always encodes
 	}
 }
 
@@ -142,19 +150,19 @@ func (r *run) request(words, outputTokens int) load.Request {
 // over, so that they have true counts and ran at full load throughout. That
 // takes at most as long again.
 func (r *run) step(ctx context.Context, users int) (analysis.Level, bool) {
-	from := time.Now().Add(r.Warmup)
+	from := r.Now().Add(r.Warmup)
 	step := analysis.Step{Concurrency: users, Window: analysis.Window{From: from, To: from.Add(r.Duration)}}
-	running, stop := context.WithDeadline(ctx, step.To.Add(r.Duration))
+	running, stop := context.WithTimeout(ctx, r.Warmup+2*r.Duration)
 	defer stop()
 	var ticking sync.WaitGroup
-	if r.Ticks {
+	if terminal.Is(r.Stderr) {
 		ticking.Go(func() { r.countDown(running, step) })
 	}
 
 	var (
-		begun, past = make([]bool, users), make([]bool, users)
-		allPast     atomic.Int64
-		failure     atomic.Pointer[error]
+		begun, pastEnd = make([]bool, users), make([]bool, users)
+		usersPastEnd   atomic.Int64
+		failure        atomic.Pointer[error]
 	)
 	r.driver.Run(running, load.Workload{
 		Users:   users,
@@ -164,8 +172,8 @@ func (r *run) step(ctx context.Context, users int) (analysis.Level, bool) {
 			if !begun[user] { // spread out, or all would read their prompts at once
 				begun[user], pause = true, r.Warmup/4*time.Duration(user)/time.Duration(users)
 			}
-			if !past[user] && time.Now().After(step.To) {
-				if past[user] = true; allPast.Add(1) == int64(users) {
+			if !pastEnd[user] && r.Now().After(step.To) {
+				if pastEnd[user] = true; usersPastEnd.Add(1) == int64(users) {
 					stop()
 					return load.Request{}, 0, false
 				}
@@ -175,60 +183,15 @@ func (r *run) step(ctx context.Context, users int) (analysis.Level, bool) {
 	})
 	stop()
 	ticking.Wait()
-	if now := time.Now(); now.Before(step.To) {
+	if now := r.Now(); now.Before(step.To) {
 		step.To = now
 	}
-	r.meter.Wait()
+	r.Meter.Wait()
 	if !step.To.After(step.From) {
 		return analysis.Level{}, false
 	}
 	r.steps = append(r.steps, step)
-	level := r.levelOf(step)
+	level := r.data.Level(step)
 	r.printLevel(level, failure.Load())
 	return level, true
-}
-
-func (r *run) levelOf(step analysis.Step) analysis.Level {
-	result, err := r.records.Report(report.Options{Steps: []analysis.Step{step}})
-	if err != nil || len(result.Groups) == 0 || len(result.Groups[0].ByConcurrency) == 0 {
-		return analysis.Level{Concurrency: step.Concurrency}
-	}
-	return result.Groups[0].ByConcurrency[0]
-}
-
-func (r *run) printLevel(l analysis.Level, failure *error) {
-	line := fmt.Sprintf("%4d at once: %6.0f tokens/s aggregate", l.Concurrency, l.AggregateTPS)
-	if l.OutputTPS != nil {
-		line += fmt.Sprintf(", P5 %.1f per request", l.OutputTPS.P5)
-	}
-	line += ", " + chart.Counted(l.Requests, "request")
-	if l.Speed.Judged > 0 && !l.Speed.Met() {
-		line += ", under target"
-	}
-	if l.Failed > 0 {
-		line += fmt.Sprintf(", %d failed", l.Failed)
-	}
-	if failure != nil {
-		line += " (" + chart.Printable((*failure).Error()) + ")"
-	}
-	fmt.Fprintln(r.Progress, line)
-}
-
-func (r *run) countDown(ctx context.Context, step analysis.Step) {
-	const eraseLine = "\r\x1b[K"
-	defer fmt.Fprint(r.Progress, eraseLine)
-	for tick := time.Tick(250 * time.Millisecond); ; {
-		doing := "finishing"
-		if left := time.Until(step.From); left > 0 {
-			doing = fmt.Sprint("warming up, ", left.Round(time.Second), " left")
-		} else if left := time.Until(step.To); left > 0 {
-			doing = fmt.Sprint("measuring, ", left.Round(time.Second), " left")
-		}
-		fmt.Fprintf(r.Progress, "%s%4d at once: %s", eraseLine, step.Concurrency, doing)
-		select {
-		case <-tick:
-		case <-ctx.Done():
-			return
-		}
-	}
 }

@@ -2,6 +2,8 @@ package sweep
 
 import (
 	"fmt"
+	"os"
+	"path/filepath"
 	"strings"
 	"testing"
 
@@ -54,7 +56,7 @@ func TestFailuresAreALimit(t *testing.T) {
 	}
 }
 
-func TestParsePrompts(t *testing.T) {
+func TestReadPrompts(t *testing.T) {
 	const both = `[[{"role":"user","content":"one"}] [{"role":"user","content":"two"}]]`
 	for file, want := range map[string]string{
 		"one\ntwo":                     both,
@@ -62,13 +64,18 @@ func TestParsePrompts(t *testing.T) {
 		"one\rtwo\r":                   both,
 		`{"prompt":"one","id":1}` + "\n" + `{"messages":[{"role":"user", "content":"two"}]}`: both,
 		"[\n \"one\",\n {\"prompt\": \"two\"}\n]":                                            both,
-		"\n":                  "no prompt",
-		"\xff\xfeo\x00":       "UTF-8",
+		"\n": "no prompt",
+		"\xff\xfeo\x00n\x00e\x00\n\x00t\x00w\x00o\x00": both,
+		"caf\xe9":             "UTF-8",
 		"one\n{\"prompt\":":   "line 2",
 		`{"question":"what"}`: `line 1: it has no "prompt"`,
 		`["one",2]`:           "element 2",
 	} {
-		prompts, err := ParsePrompts([]byte(file))
+		path := filepath.Join(t.TempDir(), "prompts")
+		if err := os.WriteFile(path, []byte(file), 0o600); err != nil {
+			t.Fatal(err)
+		}
+		prompts, err := ReadPrompts(path)
 		if got := fmt.Sprintf("%s %v", prompts, err); !strings.Contains(got, want) {
 			t.Errorf("%q gives %s, want %s", file, got, want)
 		}

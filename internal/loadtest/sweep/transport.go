@@ -16,6 +16,7 @@ var dialer = net.Dialer{Timeout: 10 * time.Second}
 // meteredTransport shows a client's exchanges to a meter, as the proxy does.
 type meteredTransport struct {
 	meter *meter.Meter
+	now   func() time.Time
 	next  http.RoundTripper
 }
 
@@ -26,14 +27,14 @@ func (t meteredTransport) RoundTrip(r *http.Request) (*http.Response, error) {
 			sent, _ = io.ReadAll(body) // it is in memory
 		}
 	}
-	b := &meteredBody{ctx: r.Context(), exchange: t.meter.Begin(r, time.Now())}
+	b := &meteredBody{ctx: r.Context(), now: t.now, exchange: t.meter.Begin(r, t.now())}
 	b.exchange.RequestBody(sent, 0)
 	reply, err := t.next.RoundTrip(r)
 	if err != nil {
 		b.end(err)
 		return nil, err
 	}
-	b.exchange.ReplyHeader(reply.StatusCode, reply.Header, time.Now())
+	b.exchange.ReplyHeader(reply.StatusCode, reply.Header, t.now())
 	b.body, reply.Body = reply.Body, b
 	return reply, nil
 }
@@ -41,12 +42,13 @@ func (t meteredTransport) RoundTrip(r *http.Request) (*http.Response, error) {
 type meteredBody struct {
 	body     io.ReadCloser
 	ctx      context.Context
+	now      func() time.Time
 	exchange *meter.Exchange
 }
 
 func (b *meteredBody) Read(p []byte) (int, error) {
 	n, err := b.body.Read(p)
-	if b.exchange.ReplyBody(p[:n], time.Now()); err != nil {
+	if b.exchange.ReplyBody(p[:n], b.now()); err != nil {
 		b.end(err)
 	}
 	return n, err
@@ -63,5 +65,5 @@ func (b *meteredBody) end(cause error) {
 	} else if b.ctx.Err() != nil {
 		cause = context.Canceled
 	}
-	b.exchange.End(cause, time.Now())
+	b.exchange.End(cause, b.now())
 }

@@ -10,7 +10,6 @@ import (
 	"bytes"
 	"io"
 	"net/http"
-	"path"
 	"strings"
 	"sync/atomic"
 
@@ -21,6 +20,7 @@ import (
 // maxBody bounds the request that is held. A larger one passes unedited.
 const maxBody = 4 << 20
 
+// The states of an Asker.
 const (
 	unneeded int32 = iota
 	asking
@@ -49,12 +49,12 @@ func (a *Asker) Uncounted(endpoint string) {
 
 // Edit is a [proxy.Editor].
 func (a *Asker) Edit(r *http.Request, upstream http.RoundTripper) (*http.Response, proxy.Filter, error) {
-	plainly := func(r *http.Request) (*http.Response, proxy.Filter, error) {
+	sendUnedited := func(r *http.Request) (*http.Response, proxy.Filter, error) {
 		reply, err := upstream.RoundTrip(r)
 		return reply, nil, err
 	}
 	if a.state.Load() != asking || !editable(r) {
-		return plainly(r)
+		return sendUnedited(r)
 	}
 	original, err := io.ReadAll(io.LimitReader(r.Body, maxBody+1))
 	if err != nil {
@@ -62,11 +62,11 @@ func (a *Asker) Edit(r *http.Request, upstream http.RoundTripper) (*http.Respons
 	}
 	unedited := withBody(r, io.MultiReader(bytes.NewReader(original), r.Body))
 	if len(original) > maxBody {
-		return plainly(unedited)
+		return sendUnedited(unedited)
 	}
 	body, ok := addOption(original)
 	if !ok {
-		return plainly(unedited)
+		return sendUnedited(unedited)
 	}
 
 	// A MultiReader lets go of what it has read, so a long stream keeps no body.
@@ -104,9 +104,7 @@ func (a *Asker) stop() {
 }
 
 func editable(r *http.Request) bool {
-	route := path.Base(r.URL.Path)
-	return r.Method == http.MethodPost && r.Body != nil && r.ContentLength <= maxBody &&
-		(route == "completions" || route == "invocations") && !isEncoded(r.Header)
+	return CanAsk(meter.EndpointOf(r)) && r.Body != nil && r.ContentLength <= maxBody && !isEncoded(r.Header)
 }
 
 func isEncoded(h http.Header) bool {

@@ -1,9 +1,8 @@
 package askusage
 
 import (
-	"bytes"
-
 	"github.com/tpsproxy/tpsproxy/internal/common/jsonscan"
+	"github.com/tpsproxy/tpsproxy/internal/common/sse"
 )
 
 // maxHeld is more than any usage event. An unfinished event that outgrows it is
@@ -13,14 +12,13 @@ const maxHeld = 16 << 10
 // A usageFilter takes the usage event out of a stream of server-sent events. An event
 // passes as soon as its JSON has ended; only the start of one is held.
 type usageFilter struct {
+	lines     sse.Splitter
 	held, out []byte
-	lineStart int  // in held
-	passing   bool // the current event has been found too long to hold
-	inLine    bool
-	afterCR   bool
-	// hidden says that the last line was dropped, and owed that the blank line
-	// after it must be too.
-	hidden, owed bool
+	// tooLong is set once the current event has outgrown maxHeld.
+	tooLong bool
+	// droppedLine is set if the last line was dropped. dropBlank is set after the
+	// usage event's data, whose blank line must go too.
+	droppedLine, dropBlank bool
 
 	scan   jsonscan.Scanner[eventFields]
 	fields eventFields
@@ -35,72 +33,68 @@ var eventSchema = jsonscan.Compile(jsonscan.Fields[eventFields]{
 })
 
 func newUsageFilter() *usageFilter {
-	h := new(usageFilter)
-	h.scan.Init(eventSchema, &h.fields)
-	return h
+	f := new(usageFilter)
+	f.scan.Init(eventSchema, &f.fields)
+	return f
 }
 
-func (h *usageFilter) filter(piece []byte, last bool) []byte {
-	h.out = h.out[:0]
-	for len(piece) > 0 {
-		if h.afterCR && piece[0] == '\n' { // the rest of a line's end goes where the line went
-			if !h.hidden {
-				h.held = append(h.held, '\n')
-				h.lineStart++
-			}
-			if h.afterCR, piece = false, piece[1:]; len(h.held) == 1 {
-				h.release()
-			}
-			continue
+func (f *usageFilter) filter(p []byte, last bool) []byte {
+	f.out = f.out[:0]
+	for len(p) > 0 {
+		piece, n := f.lines.Next(p, f.scan.Status() == jsonscan.Partial)
+		f.held, p = append(f.held, p[:n]...), p[n:]
+		if !f.tooLong {
+			f.scan.Scan(piece.Data)
 		}
-		end := bytes.IndexAny(piece, "\r\n")
-		if end < 0 {
-			h.held, h.inLine, h.afterCR = append(h.held, piece...), true, false
-			break
+		switch piece.Ends {
+		case sse.Unfinished:
+		case sse.LineFeed: // it goes where its CR went
+			if f.droppedLine {
+				f.drop()
+			} else if len(f.held) == 1 {
+				f.release()
+			}
+		default:
+			f.endLine(piece.Ends)
 		}
-		h.held, h.afterCR = append(h.held, piece[:end+1]...), piece[end] == '\r'
-		h.endLine(end == 0 && !h.inLine)
-		piece = piece[end+1:]
 	}
-	if h.passing = h.passing || len(h.held) > maxHeld; h.passing || last {
-		h.release()
+	if f.tooLong = f.tooLong || len(f.held) > maxHeld; f.tooLong || last {
+		f.release()
 	}
-	return h.out
+	return f.out
 }
 
-func (h *usageFilter) endLine(blank bool) {
-	line, owed := h.held[h.lineStart:], h.owed
-	h.lineStart, h.inLine, h.hidden, h.owed = len(h.held), false, false, false
-	if data, ok := bytes.CutPrefix(line, []byte("data:")); ok && !h.passing {
-		h.scan.Scan(data)
-	}
-	switch status := h.scan.Status(); {
-	case blank && owed:
-		h.hide()
-	case status == jsonscan.Complete && h.fields == eventFields{usage: true}:
-		h.hide()
-		h.owed = true
-	case blank:
-		h.passing = false
-		h.release()
-	case h.passing, status == jsonscan.Complete, status == jsonscan.Malformed:
-		h.release()
-	case status == jsonscan.Empty && line[0] == ':': // a ping
-		h.release()
+// endLine decides whether the held lines are dropped, released or held on.
+func (f *usageFilter) endLine(line sse.Line) {
+	dropBlank := f.dropBlank
+	f.droppedLine, f.dropBlank = false, false
+	switch status := f.scan.Status(); {
+	case line == sse.Blank && dropBlank:
+		f.drop()
+	case status == jsonscan.Complete && f.fields == eventFields{usage: true}:
+		f.drop()
+		f.dropBlank = true
+	case line == sse.Blank:
+		f.tooLong = false
+		f.release()
+	case f.tooLong, status == jsonscan.Complete, status == jsonscan.Malformed:
+		f.release()
+	case status == jsonscan.Empty && line == sse.Comment: // a ping
+		f.release()
 	}
 }
 
-func (h *usageFilter) release() {
-	h.out = append(h.out, h.held...)
-	h.forget()
+func (f *usageFilter) release() {
+	f.out = append(f.out, f.held...)
+	f.reset()
 }
 
-func (h *usageFilter) hide() {
-	h.hidden = true
-	h.forget()
+func (f *usageFilter) drop() {
+	f.droppedLine = true
+	f.reset()
 }
 
-func (h *usageFilter) forget() {
-	h.held, h.lineStart, h.fields = h.held[:0], 0, eventFields{}
-	h.scan.Reset()
+func (f *usageFilter) reset() {
+	f.held, f.fields = f.held[:0], eventFields{}
+	f.scan.Reset()
 }

@@ -4,6 +4,7 @@ import (
 	"encoding/xml"
 	"errors"
 	"fmt"
+	"html/template"
 	"io"
 	"math"
 	"math/rand/v2"
@@ -17,28 +18,6 @@ import (
 	"github.com/tpsproxy/tpsproxy/meter"
 )
 
-func TestFormats(t *testing.T) {
-	for _, c := range [][2]string{
-		{Number(0), "0"}, {Number(0.01234), "0.0123"}, {Number(9.996), "10.0"}, {Number(14.564), "14.6"},
-		{Number(99.96), "100"}, {Number(1234567.8), "1,234,568"}, {Plain(20), "20"}, {Plain(100), "100"}, {Count(-123456), "-123,456"},
-		{Seconds(0), "0 s"}, {Seconds(0.18), "180 ms"}, {Seconds(0.9999), "1 s"}, {Seconds(150), "2.5 min"}, {Seconds(86400), "24 h"},
-		{Percent(0), "0%"}, {Percent(0.0001), "<0.1%"}, {Percent(0.0512), "5.1%"}, {Percent(0.9999), ">99.9%"}, {Percent(1), "100%"},
-		{Printable("通义 é<'\\"), "通义 é<'\\"}, {Printable("\x1b[2J\r\n\u009b\u202e\x9b"), `\x1b[2J\r\n\u009b\u202e` + "\ufffd"},
-	} {
-		if c[0] != c[1] {
-			t.Errorf("got %q, want %q", c[0], c[1])
-		}
-	}
-}
-
-func TestMarkupEscapesAllButHTML(t *testing.T) {
-	type name string
-	got := Markup(`<p title="%s">%s%s%s%s</p>`, `"'`, name("<i>\x1b"), List("<b>%s</b>", []string{"&", "%s"}), Around("<u>%s</u>", ""), 7)
-	if want := HTML(`<p title="&#34;&#39;">&lt;i&gt;\x1b<b>&amp;</b><b>%s</b>7</p>`); got != want {
-		t.Errorf("got %s, want %s", got, want)
-	}
-}
-
 var epoch = time.Date(2026, 3, 1, 12, 0, 0, 0, time.UTC)
 
 func sample(second, input int, speed float64) *analysis.Sample {
@@ -48,7 +27,7 @@ func sample(second, input int, speed float64) *analysis.Sample {
 	}))
 }
 
-func find(t *testing.T, svg HTML, pattern string) float64 {
+func find(t *testing.T, svg template.HTML, pattern string) float64 {
 	t.Helper()
 	match := regexp.MustCompile(pattern).FindStringSubmatch(string(svg))
 	if match == nil {
@@ -90,7 +69,6 @@ func TestALargeScatterIsSampledAndSaysSo(t *testing.T) {
 
 func TestAnyDataGivesWellFormedChartsInsideTheirFrame(t *testing.T) {
 	random := rand.New(rand.NewPCG(1, 2))
-	coordinates := regexp.MustCompile(`[^MLHVhvZ ]+`)
 	for round := range 100 {
 		set := Set{Name: `<img src=x>&"`, Colour: round, Target: float64(random.IntN(100))}
 		var curve analysis.Curve
@@ -117,12 +95,25 @@ func TestAnyDataGivesWellFormedChartsInsideTheirFrame(t *testing.T) {
 				t.Fatalf("round %d: %v in %s", round, err, figures)
 			}
 			for _, attribute := range element.Attr {
-				for _, number := range coordinates.FindAllString(attribute.Value, -1) {
-					if v, _ := strconv.ParseFloat(number, 64); attribute.Name.Local == "d" && !(v >= 0 && v <= width) {
-						t.Fatalf("round %d: a path leaves the frame: %s", round, attribute.Value)
-					}
+				if attribute.Name.Local == "d" && !insideFrame(attribute.Value) {
+					t.Fatalf("round %d: a path leaves the %d by %d frame: %s", round, width, height, attribute.Value)
 				}
 			}
 		}
 	}
+}
+
+var pathCommand = regexp.MustCompile(`([MLHVhv])([^MLHVhvZ]*)`)
+
+// insideFrame holds each x of a path to the width, and each y to the height.
+func insideFrame(path string) bool {
+	limits := map[string][]float64{"M": {width, height}, "L": {width, height}, "H": {width}, "h": {width}, "V": {height}, "v": {height}}
+	for _, command := range pathCommand.FindAllStringSubmatch(path, -1) {
+		for i, number := range strings.Fields(command[2]) {
+			if v, err := strconv.ParseFloat(number, 64); err != nil || !(v >= 0 && v <= limits[command[1]][i]) {
+				return false
+			}
+		}
+	}
+	return true
 }

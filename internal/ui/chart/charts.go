@@ -2,12 +2,14 @@ package chart
 
 import (
 	"fmt"
+	"html/template"
 	"math"
 	"math/rand/v2"
 	"slices"
 	"time"
 
 	"github.com/tpsproxy/tpsproxy/internal/analysis"
+	"github.com/tpsproxy/tpsproxy/internal/ui/format"
 )
 
 // A Set is the requests of one model.
@@ -54,9 +56,9 @@ func (p *plot) addLegend(s Set) {
 	}
 }
 
-// addTarget adds a rule for the set's target, unless it is there already.
+// addTarget adds a reference line for the set's target, unless it is there already.
 func (p *plot) addTarget(s Set, vertical bool) {
-	if r := (referenceLine{"target " + Plain(s.Target), s.Target, vertical, true}); s.Target > 0 && !slices.Contains(p.references, r) {
+	if r := (referenceLine{"target " + format.Plain(s.Target), s.Target, vertical, true}); s.Target > 0 && !slices.Contains(p.references, r) {
 		p.references = append(p.references, r)
 	}
 }
@@ -83,7 +85,7 @@ func (p *plot) explainLines(tail string) {
 }
 
 func (p *plot) overTime(s Set, period Period, measure analysis.Measure, tail func(*analysis.Percentiles) float64) {
-	// A slice needs several requests for its tail to differ from its median.
+	// A bucket needs several requests for its tail to differ from its median.
 	buckets := period.Split(min(max(len(s.Samples)/20, 16), 48))
 	all := buckets.Percentiles(s.Samples, measure)
 	xs := make([]float64, len(all))
@@ -93,8 +95,8 @@ func (p *plot) overTime(s Set, period Period, measure analysis.Measure, tail fun
 	p.addPercentiles(s, xs, all, tail)
 }
 
-// SpeedOverTime draws P50 and P5 of the requests that ended in each slice of time.
-func SpeedOverTime(sets []Set, period Period) HTML {
+// SpeedOverTime draws P50 and P5 of the requests that ended in each bucket of time.
+func SpeedOverTime(sets []Set, period Period) template.HTML {
 	p := plot{title: "Speed over time", subtitle: "per request", x: period.axis(), y: axis{label: speedLabel}, empty: noSpeed}
 	for _, s := range sets {
 		p.overTime(s, period, analysis.Speed, p5)
@@ -105,7 +107,7 @@ func SpeedOverTime(sets []Set, period Period) HTML {
 }
 
 // TTFTOverTime draws P50 and P95 of the time to the first token.
-func TTFTOverTime(sets []Set, period Period) HTML {
+func TTFTOverTime(sets []Set, period Period) template.HTML {
 	p := plot{
 		title: "Time to first token", subtitle: "per request", x: period.axis(), y: axis{label: "seconds"},
 		empty: noTTFT,
@@ -127,7 +129,7 @@ type Load struct {
 }
 
 // AggregateOverTime draws the tokens a second of all requests together.
-func AggregateOverTime(title, subtitle string, loads []Load, period Period) HTML {
+func AggregateOverTime(title, subtitle string, loads []Load, period Period) template.HTML {
 	p := plot{title: title, subtitle: subtitle, x: period.axis(), y: axis{label: aggregateLabel}, empty: "Nothing was generated."}
 	buckets := period.Split(60)
 	for _, l := range loads {
@@ -142,7 +144,7 @@ func AggregateOverTime(title, subtitle string, loads []Load, period Period) HTML
 		p.series = append(p.series, s)
 		p.addLegend(l.Set)
 		if l.Capacity > 0 {
-			label := "capacity " + Plain(l.Capacity)
+			label := "capacity " + format.Plain(l.Capacity)
 			if len(loads) > 1 {
 				label = l.Name + ": " + label
 			}
@@ -153,7 +155,7 @@ func AggregateOverTime(title, subtitle string, loads []Load, period Period) HTML
 }
 
 // Distribution draws a histogram of speed.
-func Distribution(sets []Set) HTML {
+func Distribution(sets []Set) template.HTML {
 	p := plot{
 		title: "Distribution of speed", subtitle: "per request",
 		x: axis{label: speedLabel}, y: axis{label: "requests", scale: whole}, empty: noSpeed,
@@ -209,7 +211,7 @@ func maxDrawnSpeed(sets []Set) (highest float64) {
 const maxDots = 1500
 
 // SpeedByInput draws a dot for each request, or for a sample of them.
-func SpeedByInput(sets []Set) HTML {
+func SpeedByInput(sets []Set) template.HTML {
 	p := plot{
 		title: "Speed against prompt size", subtitle: "a dot for each request",
 		x: axis{label: "input tokens (log scale)", scale: logarithmic}, y: axis{label: speedLabel},
@@ -237,7 +239,7 @@ func SpeedByInput(sets []Set) HTML {
 		p.addTarget(s, false)
 	}
 	if drawn < all {
-		p.subtitle = fmt.Sprintf("%s of %s requests, at random", Count(drawn), Count(all))
+		p.subtitle = fmt.Sprintf("%s of %s requests, at random", format.Count(drawn), format.Count(all))
 	}
 	return p.render()
 }

@@ -1,9 +1,11 @@
 package chart
 
 import (
+	"html/template"
 	"slices"
 
 	"github.com/tpsproxy/tpsproxy/internal/analysis"
+	"github.com/tpsproxy/tpsproxy/internal/ui/format"
 )
 
 // A Curve is a model's levels of concurrency. Its set needs no samples.
@@ -34,7 +36,7 @@ func (p *plot) speedsAlong(c Curve, x func(analysis.Level) float64) {
 }
 
 // SpeedByConcurrency draws P50 and P5 at each level.
-func SpeedByConcurrency(curves []Curve) HTML {
+func SpeedByConcurrency(curves []Curve) template.HTML {
 	p := plot{
 		title: "Speed against concurrency", subtitle: "per request",
 		x: axis{label: concurrencyLabel, scale: whole}, y: axis{label: speedLabel}, empty: noSpeed,
@@ -48,7 +50,7 @@ func SpeedByConcurrency(curves []Curve) HTML {
 
 // TTFTByConcurrency draws P50 and P95 of the time to the first token at each
 // level. It is where a queue shows.
-func TTFTByConcurrency(c Curve) HTML {
+func TTFTByConcurrency(c Curve) template.HTML {
 	p := plot{
 		title: "TTFT against concurrency", subtitle: "per request",
 		x: axis{label: concurrencyLabel, scale: whole}, y: axis{label: "seconds"}, empty: noTTFT,
@@ -64,7 +66,7 @@ func TTFTByConcurrency(c Curve) HTML {
 }
 
 // AggregateByConcurrency draws throughput at each level, and where it saturates.
-func AggregateByConcurrency(c Curve, limits analysis.Limits) HTML {
+func AggregateByConcurrency(c Curve, limits analysis.Limits) template.HTML {
 	p := plot{
 		title: "Throughput against concurrency", subtitle: "aggregate, per instance",
 		x: axis{label: concurrencyLabel, scale: whole}, y: axis{label: aggregateLabel}, empty: "No timed request gave output.",
@@ -75,20 +77,20 @@ func AggregateByConcurrency(c Curve, limits analysis.Limits) HTML {
 	}
 	p.series = []series{s}
 	if at := limits.Saturation; at != nil {
-		p.references = []referenceLine{{label: "saturates at " + Count(at.Concurrency), at: float64(at.Concurrency), vertical: true}}
+		p.references = []referenceLine{{label: "saturates at " + format.Count(at.Concurrency), at: float64(at.Concurrency), vertical: true}}
 	}
 	return p.render()
 }
 
 // ThroughputLatency draws what each level's throughput cost its readers.
-func ThroughputLatency(c Curve, limits analysis.Limits) HTML {
+func ThroughputLatency(c Curve, limits analysis.Limits) template.HTML {
 	p := plot{
 		title: "Throughput-latency curve", subtitle: "a point for each concurrency",
 		x: axis{label: aggregateLabel + ", per instance"}, y: axis{label: speedLabel}, empty: noSpeed,
 	}
 	p.speedsAlong(c, func(l analysis.Level) float64 { return l.AggregateTPS })
 	if capacity := limits.CapacityTPS; capacity != nil && !limits.CapacityIsLowerBound {
-		p.references = append(p.references, referenceLine{label: "capacity " + Plain(*capacity), at: *capacity, vertical: true})
+		p.references = append(p.references, referenceLine{label: "capacity " + format.Plain(*capacity), at: *capacity, vertical: true})
 	}
 	p.explainLines("P5")
 	return p.render()

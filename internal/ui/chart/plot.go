@@ -1,6 +1,5 @@
 // Package chart draws the charts of the live page and the report as inline SVG,
-// and holds what else makes the two look alike: the style sheet, how numbers
-// and names are written, and how text gets into markup.
+// and holds the style sheet that makes the two look alike.
 //
 // A chart has no script and no style attribute, so it needs no exception from a
 // content security policy. It escapes all text.
@@ -9,8 +8,11 @@ package chart
 import (
 	_ "embed"
 	"fmt"
+	"html/template"
 	"math"
 	"strings"
+
+	"github.com/tpsproxy/tpsproxy/internal/ui/format"
 )
 
 // Style is the style sheet that charts need, with a page's basic layout.
@@ -47,7 +49,7 @@ type series struct {
 	marked bool // a line shows its points
 }
 
-// A referenceLine is a line across the plot at a value of y or, upright, of x.
+// A referenceLine is a line across the plot at a value of y or, if vertical, of x.
 type referenceLine struct {
 	label    string
 	at       float64
@@ -69,7 +71,7 @@ type plot struct {
 	empty string
 }
 
-func (p *plot) render() HTML {
+func (p *plot) render() template.HTML {
 	var b strings.Builder
 	fmt.Fprintf(&b, `<figure class="card chart"><figcaption><b>%s</b><span>%s</span></figcaption>`, text(p.title), text(p.subtitle))
 	if p.fit() {
@@ -91,8 +93,10 @@ func (p *plot) render() HTML {
 		fmt.Fprintf(&b, `<p class="nothing">%s</p>`, text(p.empty))
 	}
 	b.WriteString(`</figure>`)
-	return HTML(b.String())
+	return template.HTML(b.String())
 }
+
+func text(s string) string { return template.HTMLEscapeString(format.Printable(s)) }
 
 // fit sets the axes, and reports whether there is anything to draw.
 func (p *plot) fit() bool {
@@ -139,10 +143,10 @@ func (p *plot) drawSeries(b *strings.Builder, s series) {
 		return
 	}
 	// trace writes each point in a format that takes its two coordinates.
-	trace := func(format string) string {
+	trace := func(layout string) string {
 		var d strings.Builder
 		for _, pt := range s.points {
-			fmt.Fprintf(&d, format, p.pixelX(pt.x), p.pixelY(pt.y))
+			fmt.Fprintf(&d, layout, p.pixelX(pt.x), p.pixelY(pt.y))
 		}
 		return d.String()
 	}

@@ -7,6 +7,7 @@ package live
 
 import (
 	"embed"
+	"html/template"
 	"io"
 	"net/http"
 	"time"
@@ -34,8 +35,10 @@ type page struct {
 	now       func() time.Time
 }
 
-//go:embed page.css page.js icon.svg
+//go:embed page.html page.css page.js icon.svg
 var files embed.FS
+
+var templates = template.Must(template.ParseFS(files, "page.html"))
 
 const policy = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; " +
 	"base-uri 'none'; form-action 'none'; frame-ancestors 'none'"
@@ -58,9 +61,9 @@ func (p *page) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	w.Header().Set("Cache-Control", "no-store")
 	switch r.URL.Path {
 	case "/":
-		p.render(w, r, frame)
+		p.render(w, r, "page")
 	case "/live/view":
-		p.render(w, r, "%s")
+		p.render(w, r, "view")
 	case "/live/page.css":
 		serveFile(w, "text/css; charset=utf-8", chart.Style, "page.css")
 	case "/live/page.js":
@@ -72,9 +75,9 @@ func (p *page) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	}
 }
 
-func (p *page) render(w http.ResponseWriter, r *http.Request, within chart.HTML) {
+func (p *page) render(w http.ResponseWriter, r *http.Request, name string) {
 	w.Header().Set("Content-Type", "text/html; charset=utf-8")
-	_, _ = io.WriteString(w, string(chart.Markup(within, p.view(parseSelection(r.URL.Query())).html())))
+	_ = templates.ExecuteTemplate(w, name, p.view(parseSelection(r.URL.Query()))) // it fails when the reader has left
 }
 
 func serveFile(w http.ResponseWriter, contentType, lead, name string) {

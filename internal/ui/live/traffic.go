@@ -15,9 +15,9 @@ const nowWindow = 5 * time.Second
 
 // traffic is the requests of a period, at one moment.
 type traffic struct {
-	// window is the period, less any start of it that a ring has lost.
+	// window is the period, or as much of it as the rings still hold.
 	window analysis.Window
-	// overflowed is set if it has been shortened so.
+	// overflowed is set if that is less than the period.
 	overflowed bool
 	// seen is set if there has ever been a request.
 	seen      bool
@@ -39,6 +39,7 @@ type modelTraffic struct {
 	colour   int
 	targets  meter.Targets
 	finished []*analysis.Sample
+	warm     []*analysis.Sample // finished, without the cold starts
 	inFlight []meter.Snapshot
 	running  []analysis.TokenSpan
 	curve    analysis.Curve
@@ -82,7 +83,10 @@ func (t *traffic) add(u *upstream, entries []entry, inFlight []meter.Snapshot) {
 		if s := &entries[i].Sample; s.End().After(t.window.From) {
 			m := named(entries[i].model)
 			m.finished, e.finished = append(m.finished, s), append(e.finished, s)
-			if s.Concurrency > 0 {
+			if s.Cold(analysis.DefaultColdStart) {
+				continue
+			}
+			if m.warm = append(m.warm, s); s.Concurrency > 0 {
 				m.curve.Add(s, analysis.EngineTime{Concurrency: float64(s.Concurrency)})
 			}
 		}
@@ -117,7 +121,8 @@ func (t *traffic) aggregateNow(m *modelTraffic) (rate *float64, estimated bool) 
 	tokens := 0.0
 	for _, s := range m.finished {
 		span := s.TokenSpan()
-		// Spread out, most of a whole reply would be in the past by the time it is known.
+		// An unstreamed reply counts at its end. Spread over its duration, most of its
+		// tokens would be outside the window by the time they are known.
 		if !s.Is(analysis.Streamed) && analysis.Known(s.Output) {
 			span = analysis.NewTokenSpan(s.End(), s.End(), float64(s.Output))
 		}

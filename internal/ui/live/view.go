@@ -3,14 +3,19 @@ package live
 import (
 	"cmp"
 	"fmt"
+	"html/template"
 	"slices"
+	"strings"
 
 	"github.com/tpsproxy/tpsproxy/internal/analysis"
+	"github.com/tpsproxy/tpsproxy/internal/common/slo"
 	"github.com/tpsproxy/tpsproxy/internal/ui/chart"
+	"github.com/tpsproxy/tpsproxy/internal/ui/format"
 	"github.com/tpsproxy/tpsproxy/meter"
 )
 
-// A view is the page in words, before it is laid out.
+// A view is the page in words, which page.html lays out. Names in it have been
+// through [format.Printable].
 type view struct {
 	// Welcome has the proxy's URLs, until there has been a request.
 	Welcome []string
@@ -20,7 +25,7 @@ type view struct {
 	All     *link
 	Summary string
 	Cards   []card
-	Charts  []chart.HTML
+	Charts  []template.HTML
 
 	InFlight, Recent requestTable
 }
@@ -41,6 +46,9 @@ const (
 	none     = "–"
 	maxCards = 24
 )
+
+// ownTargets judges each request by the targets in its record.
+var ownTargets analysis.Targets
 
 func (p *page) view(c selection) view {
 	t := p.traffic(c.period.length)
@@ -90,9 +98,9 @@ func (t *traffic) summary(c selection, shown []*modelTraffic) string {
 	}
 	over := c.period.label
 	if t.overflowed {
-		over = chart.Seconds(max(t.window.Seconds(), 0)) + ", which is as far back as the page's memory goes"
+		over = format.Seconds(max(t.window.Seconds(), 0)) + ", which is as far back as the page's memory goes"
 	}
-	s := fmt.Sprintf("%s finished in the last %s", chart.Counted(finished, "request"), over)
+	s := fmt.Sprintf("%s finished in the last %s", format.Counted(finished, "request"), over)
 	if len(shown) > chart.Colours {
 		s += fmt.Sprintf(". Of %d models, the busiest %d have a card and %d are in the charts",
 			len(shown), min(len(shown), maxCards), chart.Colours)
@@ -105,56 +113,58 @@ func (t *traffic) card(m *modelTraffic, c selection) card {
 	speedTarget, ttftTarget := m.targets.OutputTPS, m.targets.TTFT.Seconds()
 	aggregate := tile{Label: "Throughput now", Value: none, Unit: "tokens/s, aggregate", Detail: "last 5 s"}
 	median := tile{Label: "Speed P50", Value: none, Unit: perRequest}
-	tail := tile{Label: "Speed P5", Value: none, Unit: perRequest, Detail: "target " + chart.Plain(speedTarget)}
+	tail := tile{Label: "Speed P5", Value: none, Unit: perRequest, Detail: "target " + format.Plain(speedTarget)}
 	wait := tile{Label: "TTFT P50", Value: none, Unit: "per request"}
 
 	if rate, estimated := t.aggregateNow(m); rate != nil {
-		aggregate.Value = estimate(estimated) + chart.Number(*rate)
+		aggregate.Value = estimate(estimated) + format.Number(*rate)
 	}
-	if s := analysis.PercentilesOf(m.finished, analysis.Speed); s != nil {
-		median.Value, tail.Value = chart.Number(s.P50), chart.Number(s.P5)
-		median.Detail, tail.Tone = chart.Plain(s.P50/speedTarget)+"× the target", "good"
-		if s.P5 < speedTarget {
-			tail.Detail, tail.Tone = "under target "+chart.Plain(speedTarget), "bad"
+	if s := analysis.PercentilesOf(m.warm, analysis.Speed); s != nil {
+		median.Value, tail.Value = format.Number(s.P50), format.Number(s.P5)
+		median.Detail, tail.Tone = format.Plain(s.P50/speedTarget)+"× the target", "good"
+		if ownTargets.JudgeSpeed(m.warm).Breached() {
+			tail.Detail, tail.Tone = "under target "+format.Plain(speedTarget), "bad"
 		}
-		if s.P50 < speedTarget {
+		if slo.JudgeSpeed(s.P50, speedTarget) == slo.Missed {
 			median.Tone = "bad"
 		}
 	}
-	if s := analysis.PercentilesOf(m.finished, analysis.TTFT); s != nil {
-		wait.Value, wait.Detail = chart.Seconds(s.P50), "P95 "+chart.Seconds(s.P95)
-		if s.P95 > ttftTarget {
-			wait.Detail, wait.Tone = wait.Detail+", over "+chart.Seconds(ttftTarget), "warn"
-		}
+	if s := analysis.PercentilesOf(m.warm, analysis.TTFT); s != nil {
+		wait.Value, wait.Detail = format.Seconds(s.P50), "P95 "+format.Seconds(s.P95)
+	}
+	// Cold starts and streams that were given up miss the target too, though P95 lacks them.
+	if o := ownTargets.JudgeTTFT(m.finished); o.Breached() {
+		missed := format.Count(o.Missed) + " over " + format.Seconds(ttftTarget)
+		wait.Detail, wait.Tone = strings.TrimPrefix(wait.Detail+", "+missed, ", "), "warn"
 	}
 	return card{
 		Name:     c.link(m.name, func(c *selection) { c.upstream, c.model = m.upstream.name, m.name }),
-		Upstream: m.upstream.name, Colour: m.colour, Requests: m.requests(),
+		Upstream: format.Printable(m.upstream.name), Colour: m.colour, Requests: m.requests(),
 		Tiles: []tile{aggregate, median, tail, wait, m.inFlightTile()},
 	}
 }
 
 func (m *modelTraffic) requests() string {
-	s := chart.Counted(len(m.finished), "request")
+	s := format.Counted(len(m.finished), "request")
 	if n := analysis.Count(m.finished, (*analysis.Sample).Failed); n > 0 {
-		s += ", " + chart.Count(n) + " failed"
+		s += ", " + format.Count(n) + " failed"
 	}
 	if n := analysis.Count(m.finished, func(s *analysis.Sample) bool { return s.Is(analysis.Estimated) }); n > 0 {
-		s += ", " + chart.Count(n) + " estimated"
+		s += ", " + format.Count(n) + " estimated"
 	}
 	return s
 }
 
 // inFlightTile names the most worrying state that any request is in.
 func (m *modelTraffic) inFlightTile() tile {
-	t := tile{Label: "In flight", Value: chart.Count(len(m.inFlight)), Unit: "requests now"}
+	t := tile{Label: "In flight", Value: format.Count(len(m.inFlight)), Unit: "requests now"}
 	in := map[meter.State]int{}
 	for _, s := range m.inFlight {
 		in[s.State]++
 	}
 	for _, state := range []meter.State{meter.StateStalled, meter.StateSlow, meter.StateWaiting} {
 		if in[state] > 0 {
-			t.Detail, t.Tone = chart.Count(in[state])+" "+string(state), stateTones[state]
+			t.Detail, t.Tone = format.Count(in[state])+" "+string(state), stateTones[state]
 			break
 		}
 	}
@@ -163,20 +173,20 @@ func (m *modelTraffic) inFlightTile() tile {
 
 func (t *traffic) label(m *modelTraffic) string {
 	if len(t.upstreams) > 1 {
-		return m.name + " on " + m.upstream.name
+		return format.Printable(m.name + " on " + m.upstream.name)
 	}
-	return m.name
+	return format.Printable(m.name)
 }
 
-func (t *traffic) charts(models []*modelTraffic) []chart.HTML {
+func (t *traffic) charts(models []*modelTraffic) []template.HTML {
 	var sets []chart.Set
 	var curves []chart.Curve
 	for _, m := range models {
-		if !slices.ContainsFunc(m.finished, func(s *analysis.Sample) bool { return analysis.Known(s.OutputTPS) || analysis.Known(s.TTFT) }) {
+		if !slices.ContainsFunc(m.warm, func(s *analysis.Sample) bool { return analysis.Known(s.OutputTPS) || analysis.Known(s.TTFT) }) {
 			continue
 		}
-		set := chart.Set{Name: t.label(m), Colour: m.colour, Samples: m.finished, Target: m.targets.OutputTPS}
-		sets, curves = append(sets, set), append(curves, chart.Curve{Set: set, Levels: m.curve.Levels(analysis.Targets{})})
+		set := chart.Set{Name: t.label(m), Colour: m.colour, Samples: m.warm, Target: m.targets.OutputTPS}
+		sets, curves = append(sets, set), append(curves, chart.Curve{Set: set, Levels: m.curve.Levels(ownTargets)})
 	}
 	var loads []chart.Load
 	subtitle := "all models; set TPSPROXY_CAPACITY_TPS for the limit"
@@ -191,7 +201,7 @@ func (t *traffic) charts(models []*modelTraffic) []chart.HTML {
 		}
 	}
 	period := chart.Period{Window: t.chartWindow(), Live: true}
-	return []chart.HTML{
+	return []template.HTML{
 		chart.SpeedOverTime(sets, period), chart.AggregateOverTime("Throughput against capacity", subtitle, loads, period),
 		chart.TTFTOverTime(sets, period), chart.Distribution(sets), chart.SpeedByInput(sets), chart.SpeedByConcurrency(curves),
 	}

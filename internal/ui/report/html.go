@@ -2,66 +2,40 @@ package report
 
 import (
 	_ "embed"
+	"html/template"
 
+	"github.com/tpsproxy/tpsproxy/internal/analysis"
 	"github.com/tpsproxy/tpsproxy/internal/ui/chart"
 )
 
-//go:embed report.css
-var pageStyle string
+var (
+	//go:embed report.html
+	pageSource string
+	//go:embed report.css
+	pageStyle string
 
-func (v view) html() chart.HTML {
-	return chart.Markup(`<!doctype html>
-<html lang="en">
-<head>
-<meta charset="utf-8">
-<meta name="viewport" content="width=device-width, initial-scale=1">
-<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'; img-src data:">
-<title>tpsproxy report</title>
-<link rel="icon" href="data:,">
-<style>%s</style>
-</head>
-<body>
-<header><h1>tpsproxy <span>report</span></h1>%s<p class="soft">%s</p>%s</header>
-%s
-<section class="stack"><h2>Formulas</h2><div class="card formulas">%s</div></section>
-</body>
-</html>
-`,
-		chart.HTML(chart.Style+pageStyle),
-		chart.Around(`<p class="note">%s</p>`, v.Note), v.Summary, chart.List(`<p class="warn">%s</p>`, v.Warnings),
-		chart.Each(v.Sections, section.html), factsHTML(v.Formulas))
-}
+	page = template.Must(template.New("report").Funcs(template.FuncMap{
+		"style": func() template.CSS { return template.CSS(chart.Style + pageStyle) },
+	}).Parse(pageSource))
+)
 
-func (s section) html() chart.HTML {
-	return chart.Markup(`<section class="stack"><h2>%s</h2>%s</section>`, s.Title,
-		chart.Around(`<dl class="card tiles">%s</dl>`, chart.Each(s.Tiles, tile.html))+
-			chart.Around(`<ul class="card caveats">%s</ul>`, chart.List(`<li>%s</li>`, s.Caveats))+
-			chart.Around(`<div class="charts">%s</div>`, chart.Each(s.Lists, list.html))+
-			chart.Around(`<div class="charts">%s</div>`, chart.List("\n%s", s.Charts))+
-			chart.Around(`<div class="tables">%s</div>`, chart.Each(s.Tables, table.html)))
-}
-
-func (t tile) html() chart.HTML {
-	return chart.Markup(`<div><dt>%s</dt><dd><b class="%s">%s</b><small>%s</small></dd></div>`, t.Label, t.Tone, t.Value, t.Unit)
-}
-
-func (l list) html() chart.HTML {
-	return chart.Markup(`<div class="card"><h3>%s</h3>%s</div>`, l.Title, factsHTML(l.Facts))
-}
-
-func factsHTML(facts []fact) chart.HTML {
-	return chart.Markup(`<dl class="facts">%s</dl>`, chart.Each(facts, func(f fact) chart.HTML {
-		return chart.Markup("\n<dt>%s</dt><dd>%s</dd>", f.Label, f.Value)
-	}))
-}
-
-func (t table) html() chart.HTML {
-	return chart.Markup(`
-<div class="card"><h3>%s <span>%s</span></h3>
-<div class="scroll"><table><thead><tr>%s</tr></thead><tbody>%s</tbody></table></div></div>`,
-		t.Title, t.Subtitle, chart.List(`<th>%s</th>`, t.Head), chart.Each(t.Rows, row.html))
-}
-
-func (r row) html() chart.HTML {
-	return chart.Markup("\n"+`<tr class="tone-%s">%s</tr>`, r.Tone, chart.List(`<td>%s</td>`, r.Cells))
+// Charts is called by the template, so only HTML pays for drawing. There are none
+// for a comparison, or for a model that generated nothing.
+func (s section) Charts() []template.HTML {
+	g := s.group
+	if g == nil || g.OutputTPS == nil && (g.AggregateTPS == nil || *g.AggregateTPS == 0) {
+		return nil
+	}
+	set := chart.Set{Samples: g.Warm, Target: g.TargetTPS}
+	sets, curve := []chart.Set{set}, chart.Curve{Set: set, Levels: g.ByConcurrency}
+	charts := []template.HTML{
+		chart.AggregateByConcurrency(curve, g.Limits), chart.SpeedByConcurrency([]chart.Curve{curve}), chart.TTFTByConcurrency(curve),
+		chart.ThroughputLatency(curve, g.Limits), chart.Distribution(sets), chart.SpeedByInput(sets),
+	}
+	if !g.To.After(g.From) {
+		return charts
+	}
+	period, load := chart.Period{Window: analysis.Window{From: g.From, To: g.To}}, chart.Load{Set: chart.Set{Samples: g.Samples}}
+	return append(charts, chart.AggregateOverTime("Throughput over time", "aggregate, this model", []chart.Load{load}, period),
+		chart.SpeedOverTime(sets, period), chart.TTFTOverTime(sets, period))
 }

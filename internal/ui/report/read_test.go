@@ -8,14 +8,16 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"math"
-	"reflect"
+	"os"
+	"path/filepath"
 	"strings"
 	"testing"
 	"testing/iotest"
+	"time"
 	"unicode/utf16"
 
-	"github.com/tpsproxy/tpsproxy/internal/common/jsonscan"
+	"github.com/tpsproxy/tpsproxy/internal/analysis"
+	"github.com/tpsproxy/tpsproxy/internal/ui/terminal"
 	"github.com/tpsproxy/tpsproxy/meter"
 )
 
@@ -50,12 +52,13 @@ func indented(line string) string {
 	return b.String() + "\n"
 }
 
-func read(text string) (*Report, error) {
-	var records Records
-	if err := records.Read("file", strings.NewReader(text)); err != nil {
-		return nil, err
-	}
-	return records.Report(Options{})
+// longLine is more than the reader's buffer holds.
+const longLine = 768 << 10
+
+func read(text string) (*Report, error) { return readFrom(strings.NewReader(text)) }
+
+func readFrom(stdin io.Reader) (*Report, error) {
+	return fromFiles([]string{"-"}, stdin, analysis.Options{}, terminal.NewStatusLine(io.Discard))
 }
 
 func TestFilesAsPeopleHaveThem(t *testing.T) {
@@ -82,7 +85,7 @@ func TestFilesAsPeopleHaveThem(t *testing.T) {
 		"an array":            {text: "[" + lines[0] + "," + lines[1] + "]"},
 		"an indented array":   {text: indented("[" + lines[0] + "," + lines[1] + "]")},
 		"unknown fields":      {text: with(`"new":{"output_tokens":[1,"}"]},"ttft_s":null`)},
-		"a very long field":   {text: with(`"new":"` + strings.Repeat("x", 3*bufferSize) + `"`)},
+		"a very long field":   {text: with(`"new":"` + strings.Repeat("x", longLine) + `"`)},
 		"other time zones":    {text: strings.ReplaceAll(strings.ReplaceAll(plain, "T12:", " 14:"), `Z"`, `+02:00"`)},
 		"logs":                {text: log + "panic: {oops\n" + plain + `{"v":2,"msg":"another program's"}` + "\n", other: 3},
 		"a log with a brace":  {text: "config {\n" + plain, other: 1},
@@ -92,15 +95,17 @@ func TestFilesAsPeopleHaveThem(t *testing.T) {
 		"a cut gzip":          {text: zipped(plain)[:len(zipped(plain))-4], damaged: 1},
 		"impossible values":   {text: plain + `{"output_tokens":-1}` + "\n" + `{"duration_s":NaN}` + "\n" + `{"output_tps":"9"}`, damaged: 3},
 		"unusable times":      {text: plain + `{"time":"01/03/2026","ttft_s":1}` + "\n" + `{"time":"9999-12-31","ttft_s":1}`, damaged: 2},
-		"a huge line of junk": {text: strings.Repeat("x", 3*bufferSize) + "\n" + plain, other: 1},
+		"a huge line of junk": {text: strings.Repeat("x", longLine) + "\n" + plain, other: 1},
 	} {
 		r, err := read(c.text)
 		if err != nil {
 			t.Errorf("%s: %v", name, err)
 			continue
 		}
-		if g := r.Groups[0]; r.Records != 2 || g.Model != "é😀" || *g.AggregateTPS != 80 || g.OutputTPS.P50 != 62.5 || !g.From.Equal(epoch) {
-			t.Errorf("%s: %d records of %s from %s, aggregate %v", name, r.Records, g.Model, g.From, *g.AggregateTPS)
+		g := r.Groups[0]
+		got := fmt.Sprintf("%d of %s from %s, aggregate %v, P50 %v", r.Records, g.Model, g.From.Format(time.RFC3339Nano), *g.AggregateTPS, g.OutputTPS.P50)
+		if want := "2 of é😀 from 2026-03-01T12:00:00Z, aggregate 80, P50 62.5"; got != want {
+			t.Errorf("%s: got %s, want %s", name, got, want)
 		}
 		if r.Skipped.Other != c.other || r.Skipped.Damaged != c.damaged {
 			t.Errorf("%s: skipped %+v, want %d other and %d damaged", name, r.Skipped, c.other, c.damaged)
@@ -112,8 +117,8 @@ func TestErrorsNameTheirCause(t *testing.T) {
 	for text, want := range map[string]string{
 		"":                             "no usable record: the input is empty",
 		"model,tokens\nx,1\n":          "no usable record: skipped 2 lines",
-		"\n" + `{"output_tps":"fast"}`: `file:2: output_tps is the text "fast", not a number`,
-		plain + `{"v":2,"renamed":1}`:  "reading file: line 3: the record is of version 2",
+		"\n" + `{"output_tps":"fast"}`: `standard input:2: output_tps is the text "fast", not a number`,
+		plain + `{"v":2,"renamed":1}`:  "reading standard input: line 3: the record is of version 2",
 		"\x28\xb5\x2f\xfd....":         "zstd",
 		"\x1f\x8b" + plain:             "gzip: invalid header",
 	} {
@@ -122,14 +127,14 @@ func TestErrorsNameTheirCause(t *testing.T) {
 		}
 	}
 	broken := errors.New("the disk is gone")
-	if err := new(Records).Read("file", io.MultiReader(strings.NewReader(plain), iotest.ErrReader(broken))); !errors.Is(err, broken) {
+	if _, err := readFrom(io.MultiReader(strings.NewReader(plain), iotest.ErrReader(broken))); !errors.Is(err, broken) {
 		t.Errorf("got %v", err)
 	}
 }
 
-// The parser names fields by hand, so it is held to the meter's own encoding.
+// The parser reads only some fields, so it is held to the records themselves.
 func TestAFileGivesWhatTheRecordsThemselvesGive(t *testing.T) {
-	var direct Records
+	var direct analysis.Dataset
 	var file bytes.Buffer
 	for _, r := range []meter.Record{
 		{
@@ -148,8 +153,14 @@ func TestAFileGivesWhatTheRecordsThemselvesGive(t *testing.T) {
 		}
 	}
 	got, err := read(file.String())
-	if want := mustReport(t, &direct, Options{}); err != nil || !reflect.DeepEqual(got, want) {
-		t.Errorf("%v: got\n%s\nwant\n%s", err, written(t, got, JSON), written(t, want, JSON))
+	if err != nil {
+		t.Fatal(err)
+	}
+	want := mustReport(t, &direct, analysis.Options{})
+	for _, f := range []Format{JSON, HTML} {
+		if got, want := written(t, got, f), written(t, want, f); got != want {
+			t.Errorf("got\n%s\nwant\n%s", got, want)
+		}
 	}
 }
 
@@ -168,42 +179,6 @@ func FuzzAnyFileGivesAReportOrAnError(f *testing.F) {
 	})
 }
 
-func FuzzTheShortCutsAgreeWithTheScanner(f *testing.F) {
-	for _, seed := range []string{
-		lines[0], `{"labels":{"a":"}","b":""},"ttft_s":0.1234567,"v":1}`, `{"ttft_s":1.,"load_s":1e-3}x`, `{"model":{"a":"b"},"msg":null}`,
-		`{"ttft_s":99999999.999999}`, `{"ttft_s":1.2.3}`, `{"ttft_s":.5}`, `{"mo\u0064el":"a\"b"}`, `{"a":1,}`, `{"a":"b"`, `{}`,
-	} {
-		f.Add(seed[1:])
-	}
-	fast, slow := newParser(), newParser()
-	f.Fuzz(func(t *testing.T, rest string) {
-		text := []byte("{" + rest)
-		used, status := fast.begin(text)
-		// A byte at a time leaves the scanner no short cut.
-		wantUsed, wantStatus := slow.begin(text[:1])
-		for i := 1; i < len(text) && wantStatus == jsonscan.Partial; i++ {
-			var n int
-			n, wantStatus = slow.resume(text[i : i+1])
-			wantUsed += n
-		}
-		for _, p := range []*parser{fast, slow} {
-			if math.IsNaN(p.record.DurationSeconds) {
-				p.record.DurationSeconds = -1
-			}
-		}
-		if used != wantUsed || status != wantStatus || !reflect.DeepEqual(fast.object, slow.object) {
-			t.Errorf("got %d, %v, %+v\nwant %d, %v, %+v", used, status, fast.object, wantUsed, wantStatus, slow.object)
-		}
-		for _, word := range strings.FieldsFunc(rest, func(r rune) bool { return strings.ContainsRune(":,}", r) }) {
-			v := jsonscan.Value{Raw: []byte(word)}
-			got, ok := float(v)
-			if want, wantOK := v.Float(); ok != wantOK || ok && got != want {
-				t.Errorf("%s is %v, want %v", word, got, want)
-			}
-		}
-	})
-}
-
 func BenchmarkReadAndReport(b *testing.B) {
 	text := strings.Repeat(plain, 5000)
 	b.SetBytes(int64(len(text)))
@@ -211,5 +186,27 @@ func BenchmarkReadAndReport(b *testing.B) {
 		if _, err := read(text); err != nil {
 			b.Fatal(err)
 		}
+	}
+}
+
+func TestProgressShowsOnlyOnLargeInputAndIsCleared(t *testing.T) {
+	shown := func(paths ...string) string {
+		var screen strings.Builder
+		if _, err := fromFiles(paths, strings.NewReader(plain), analysis.Options{}, &terminal.StatusLine{Out: &screen}); err != nil {
+			t.Fatal(err)
+		}
+		return screen.String()
+	}
+	if got := shown("-"); got != "" {
+		t.Errorf("for a small input: %q", got)
+	}
+	large := filepath.Join(t.TempDir(), "large")
+	if err := os.WriteFile(large, []byte(strings.Repeat(strings.Repeat(" ", 1023)+"\n", progressEvery/1024*3/2)), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	const erase = "\r\x1b[K"
+	want := erase + "2 records: reading " + large + ", 66%" + erase + "2 records: working out the figures" + erase
+	if got := shown("-", large); got != want {
+		t.Errorf("got %q, want %q", got, want)
 	}
 }

@@ -1,125 +1,87 @@
+// Package report presents the analysis of a file of records as text, JSON or HTML.
+//
+// [Run] is the whole of "tpsproxy report". A [Report] is the figures with their
+// warnings, in the shape of the JSON. For the other two formats it is first put
+// into words as a view, which text.go or report.html lays out.
 package report
 
 import (
-	"cmp"
-	"errors"
 	"fmt"
-	"slices"
-	"time"
+	"strings"
 
 	"github.com/tpsproxy/tpsproxy/internal/analysis"
-	"github.com/tpsproxy/tpsproxy/internal/ui/chart"
+	"github.com/tpsproxy/tpsproxy/internal/records"
+	"github.com/tpsproxy/tpsproxy/internal/ui/format"
 )
-
-// Options shape a report. The zero value reports on everything.
-type Options struct {
-	// Note is free text, for the hardware and the quantization.
-	Note string
-	// TargetTPS and TargetTTFT override the targets in the records.
-	TargetTPS  float64
-	TargetTTFT time.Duration
-
-	// A request is reported if it starts from Since and before Until, and not
-	// within Warmup of the first that does.
-	Since, Until time.Time
-	Warmup       time.Duration
-	// ColdStart is the load time from which a request is set apart. Zero means
-	// [DefaultColdStart].
-	ColdStart time.Duration
-	// Steps, if any, are the steady parts of a load test on one instance. They
-	// become the curve's levels, and all else is left out.
-	Steps []analysis.Step
-
-	// MemoryGBPerS and ModelGB together give the memory-bandwidth ceiling.
-	MemoryGBPerS, ModelGB float64
-}
-
-// DefaultColdStart is over what Ollama reports for a model that is loaded.
-const DefaultColdStart = 200 * time.Millisecond
 
 // A Report describes a set of records. In it, nil means unknown.
 type Report struct {
+	// Note is free text, for the hardware and the quantization.
 	Note string `json:"note,omitempty"`
 	// Records is how many there were, and LeftOut how many lay outside the window.
-	Records int     `json:"records"`
-	LeftOut int     `json:"left_out"`
-	Skipped Skipped `json:"skipped"`
+	Records int             `json:"records"`
+	LeftOut int             `json:"left_out"`
+	Skipped records.Skipped `json:"skipped"`
 	// Groups has the busiest first.
 	Groups     []*Group    `json:"groups"`
 	Comparison *Comparison `json:"comparison,omitempty"`
 }
 
-// A Group is the requests to one model of one upstream.
+// A Group is the figures of one model on one upstream.
 type Group struct {
-	Upstream  string    `json:"upstream"`
-	Model     string    `json:"model"`
-	Instances int       `json:"instances"`
-	From      time.Time `json:"from,omitzero"`
-	To        time.Time `json:"to,omitzero"`
-	// The targets are those of the last request.
-	TargetTPS         float64 `json:"target_tps"`
-	TargetTTFTSeconds float64 `json:"target_ttft_s"`
-
-	// Counts and Throughput include cold starts. Speeds and the curve do not.
-	analysis.Counts
-	analysis.Throughput
-	analysis.Speeds
-	ColdStarts  *ColdStarts           `json:"cold_starts"`
-	Concurrency *analysis.Percentiles `json:"concurrency"`
-
-	ByConcurrency []analysis.Level `json:"by_concurrency"`
-	analysis.Limits
-
-	// CeilingTPS is the most that memory bandwidth allows one stream, and
-	// CeilingShare how much of it the median request reached.
-	CeilingTPS   *float64 `json:"ceiling_tps"`
-	CeilingShare *float64 `json:"ceiling_share"`
-
+	*analysis.Group
 	// Caveats say where the figures should not be taken at face value.
 	Caveats []string `json:"caveats"`
-
-	stepped bool
-	charts  []chart.HTML
 }
 
-// ColdStarts is the requests that waited for their model to load.
-type ColdStarts struct {
-	Requests int                   `json:"requests"`
-	Load     *analysis.Percentiles `json:"load_s"`
-	TTFT     *analysis.Percentiles `json:"ttft_s"`
-}
-
-// ErrNoRecords means that there is nothing to report on.
-var ErrNoRecords = errors.New("no usable record")
-
-// Report describes the records so far. It may be called again after more.
-func (rs *Records) Report(o Options) (*Report, error) {
-	all, names, skipped := rs.snapshot()
-	if len(all) == 0 {
-		if skipped.Lines() > 0 {
-			return nil, fmt.Errorf("%w: %s", ErrNoRecords, skipped)
-		}
-		return nil, fmt.Errorf("%w: the input is empty", ErrNoRecords)
-	}
-	a, err := newAnalyzer(o, all)
+// New analyses a dataset.
+func New(data *analysis.Dataset, o analysis.Options) (*Report, error) {
+	groups, err := data.Analyze(o)
 	if err != nil {
 		return nil, err
 	}
-	r := &Report{Note: o.Note, Records: len(all), LeftOut: len(all), Skipped: skipped}
-	for _, d := range a.gather(all, names) {
-		r.Groups = append(r.Groups, a.describe(d))
-		r.LeftOut -= len(d.samples)
+	r := &Report{Records: data.Len(), LeftOut: data.Len()}
+	for _, g := range groups {
+		r.Groups = append(r.Groups, &Group{g, caveats(g)})
+		r.LeftOut -= g.Requests
 	}
-	if len(r.Groups) == 0 {
-		span := analysis.Span(all)
-		if span.From.IsZero() {
-			return nil, fmt.Errorf("%w in the window: none has a time and a duration_s", ErrNoRecords)
-		}
-		return nil, fmt.Errorf("%w in the window: the records run from %s to %s",
-			ErrNoRecords, span.From.Format(time.RFC3339), span.To.Format(time.RFC3339))
-	}
-	slices.SortFunc(r.Groups, func(a, b *Group) int {
-		return cmp.Or(b.Requests-a.Requests, cmp.Compare(a.Upstream, b.Upstream), cmp.Compare(a.Model, b.Model))
-	})
 	return r, nil
+}
+
+func caveats(g *analysis.Group) []string {
+	caveats := []string{}
+	add := func(applies bool, sentence string, args ...any) {
+		if applies {
+			caveats = append(caveats, fmt.Sprintf(sentence, args...))
+		}
+	}
+	requests := func(n int) string { return format.Counted(n, "request") }
+
+	if g.OutputTPS != nil {
+		add(g.OutputTPS.Count < 20, "The speed is that of only %s, so P5 and P95 are simply the slowest and the fastest.",
+			requests(g.OutputTPS.Count))
+	}
+	add(g.Estimated > 0, "The server gave no output count for %s, so tokens and speed are estimates there.", requests(g.Estimated))
+	add(g.EngineTimed > 0, "The speed of %s is by the engine's own clock, since none could be observed.", requests(g.EngineTimed))
+	add(g.Untimed > 0, "Throughput leaves out %s with no time or no duration_s.", requests(g.Untimed))
+	add(g.TargetsChanged, "The targets changed along the way. Each request is judged by its own, and the last are shown.")
+	add(g.Instances > 1, "Throughput adds up %d instances. Concurrency, the curve and capacity are those of one.", g.Instances)
+	add(g.SharedEngine && !g.Stepped, "Other models ran on this upstream at the same time. "+
+		"The curve's concurrency and aggregate TPS, and so the capacity, include them.")
+	add(g.Assumed*10 > g.OnCurve && !g.Stepped, "The records do not add up to the concurrency of %s, "+
+		"as in a filtered file. The curve takes the missing requests to be like these.", requests(g.Assumed))
+	add(g.CeilingShare != nil && *g.CeilingShare > 1, "The speed is over the ceiling, so not every token read the whole model: "+
+		"check the two sizes, or look for a mixture of experts or speculative decoding.")
+	return caveats
+}
+
+func describeSkipped(s records.Skipped) string {
+	var kinds []string
+	if s.Other > 0 {
+		kinds = append(kinds, format.Count(s.Other)+" with no record")
+	}
+	if s.Damaged > 0 {
+		kinds = append(kinds, fmt.Sprintf("%s damaged, first at %s", format.Count(s.Damaged), format.Printable(s.FirstDamage)))
+	}
+	return fmt.Sprintf("skipped %s (%s)", format.Counted(s.Lines(), "line"), strings.Join(kinds, "; "))
 }

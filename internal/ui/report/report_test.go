@@ -21,7 +21,7 @@ func step(concurrency, from, to int) analysis.Step {
 }
 
 // hold adds three rounds of 10 s, with so many streams at one speed.
-func hold(records *Records, from, streams int, speed float64, changes ...func(*meter.Record)) *Records {
+func hold(records *analysis.Dataset, from, streams int, speed float64, changes ...func(*meter.Record)) *analysis.Dataset {
 	for i := range 3 * streams {
 		r := meter.Record{
 			V: 1, Time: at(from + i/streams*10), Upstream: "gpu", Model: "m", Outcome: meter.OutcomeOK, Streamed: true,
@@ -37,7 +37,7 @@ func hold(records *Records, from, streams int, speed float64, changes ...func(*m
 }
 
 // ramp has aggregates of 50, 160, 240 and 240.
-func ramp(records *Records, changes ...func(*meter.Record)) *Records {
+func ramp(records *analysis.Dataset, changes ...func(*meter.Record)) *analysis.Dataset {
 	hold(records, 0, 1, 50, changes...)
 	hold(records, 100, 4, 40, changes...)
 	hold(records, 200, 8, 30, changes...)
@@ -46,9 +46,9 @@ func ramp(records *Records, changes ...func(*meter.Record)) *Records {
 
 func named(model string) func(*meter.Record) { return func(r *meter.Record) { r.Model = model } }
 
-func mustReport(t *testing.T, records *Records, o Options) *Report {
+func mustReport(t *testing.T, records *analysis.Dataset, o analysis.Options) *Report {
 	t.Helper()
-	r, err := records.Report(o)
+	r, err := New(records, o)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -60,9 +60,6 @@ func written(t *testing.T, r *Report, f Format) string {
 	var b strings.Builder
 	if err := r.Write(&b, f); err != nil {
 		t.Fatal(err)
-	}
-	if f == HTML && strings.Contains(b.String(), "%!") {
-		t.Errorf("a format does not fit its arguments: %s", &b)
 	}
 	return b.String()
 }
@@ -85,7 +82,8 @@ func aggregates(g *Group) (all []float64) {
 }
 
 func TestEveryFormatGivesTheFiguresWorkedOutByHand(t *testing.T) {
-	r := mustReport(t, ramp(new(Records)), Options{TargetTPS: 35, MemoryGBPerS: 2039, ModelGB: 140, Note: "one card"})
+	r := mustReport(t, ramp(new(analysis.Dataset)), analysis.Options{TargetTPS: 35, MemoryGBPerS: 2039, ModelGB: 140})
+	r.Note = "one card"
 
 	type spread struct{ P5, P50, P95, P99 float64 }
 	var got struct {
@@ -135,58 +133,62 @@ func TestWhatIsUnknownIsNullAndSaysWhy(t *testing.T) {
 	}
 	requireWords(t, written(t, r, JSON), `"capacity_tps": null`, `"ceiling_tps": null`, `"ttft_s": null`, `"by_concurrency": []`)
 	requireWords(t, written(t, r, HTML), "not shown: no timed request gave output", "1 request with no time")
-	requireWords(t, written(t, mustReport(t, hold(new(Records), 0, 4, 40), Options{}), Text), "Capacity not shown: it takes enough requests at two")
+	requireWords(t, written(t, mustReport(t, hold(new(analysis.Dataset), 0, 4, 40), analysis.Options{}), Text), "Capacity not shown: it takes enough requests at two")
 }
 
 func TestInstancesAddUpButTheCurveIsOfOne(t *testing.T) {
-	g := mustReport(t, ramp(ramp(new(Records)), func(r *meter.Record) { r.Instance = "second" }), Options{}).Groups[0]
-	if g.Instances != 2 || *g.AggregateTPS != 125.455 || *g.CapacityTPS != 240 || !slices.Equal(aggregates(g), []float64{50, 160, 240, 240}) {
-		t.Errorf("%d instances, aggregate %v, curve %v", g.Instances, *g.AggregateTPS, aggregates(g))
+	g := mustReport(t, ramp(ramp(new(analysis.Dataset)), func(r *meter.Record) { r.Instance = "second" }), analysis.Options{}).Groups[0]
+	if g.Instances != 2 || *g.AggregateTPS != 125.455 {
+		t.Errorf("%d instances with an aggregate of %v, want 2 with 125.455", g.Instances, *g.AggregateTPS)
+	}
+	if want := []float64{50, 160, 240, 240}; *g.CapacityTPS != 240 || !slices.Equal(aggregates(g), want) {
+		t.Errorf("capacity %v on the curve %v, want 240 on %v", *g.CapacityTPS, aggregates(g), want)
 	}
 }
 
 func TestWindows(t *testing.T) {
-	records := ramp(new(Records))
+	records := ramp(new(analysis.Dataset))
 	for name, c := range map[string]struct {
-		options   Options
+		options   analysis.Options
 		requests  int
 		aggregate float64
 	}{
-		"warm-up":         {Options{Warmup: 300 * time.Second}, 48, 240},
-		"since and until": {Options{Since: at(100), Until: at(200)}, 12, 160},
-		"warm-up after":   {Options{Since: at(50), Until: at(200), Warmup: 10 * time.Second}, 8, 160},
-		"steps":           {Options{Steps: []analysis.Step{step(4, 110, 130), step(8, 210, 230)}}, 24, 200},
+		"warm-up":         {analysis.Options{Warmup: 300 * time.Second}, 48, 240},
+		"since and until": {analysis.Options{Since: at(100), Until: at(200)}, 12, 160},
+		"warm-up after":   {analysis.Options{Since: at(50), Until: at(200), Warmup: 10 * time.Second}, 8, 160},
+		"steps":           {analysis.Options{Steps: []analysis.Step{step(4, 110, 130), step(8, 210, 230)}}, 24, 200},
 	} {
 		r := mustReport(t, records, c.options)
 		if g := r.Groups[0]; g.Requests != c.requests || r.LeftOut != 87-c.requests || *g.AggregateTPS != c.aggregate {
 			t.Errorf("%s: %d requests, %d left out, aggregate %v", name, g.Requests, r.LeftOut, *g.AggregateTPS)
 		}
 	}
-	if _, err := records.Report(Options{Warmup: time.Hour}); !errors.Is(err, ErrNoRecords) || !strings.Contains(err.Error(), "12:05:30Z") {
+	if _, err := New(records, analysis.Options{Warmup: time.Hour}); !errors.Is(err, analysis.ErrNoRecords) || !strings.Contains(err.Error(), "12:05:30Z") {
 		t.Errorf("an empty window: %v", err)
 	}
-	if _, err := records.Report(Options{Steps: []analysis.Step{step(4, 1, 1)}}); err == nil {
+	if _, err := New(records, analysis.Options{Steps: []analysis.Step{step(4, 1, 1)}}); err == nil {
 		t.Error("a step of no length was accepted")
 	}
 }
 
 func TestColdStartsAreSetApart(t *testing.T) {
-	records := hold(new(Records), 0, 1, 5, func(r *meter.Record) { r.LoadSeconds, r.TTFTSeconds = new(0.3), new(9.0) })
+	records := hold(new(analysis.Dataset), 0, 1, 5, func(r *meter.Record) { r.LoadSeconds, r.TTFTSeconds = new(0.3), new(9.0) })
 	hold(records, 30, 1, 50, func(r *meter.Record) { r.LoadSeconds = new(0.005) })
-	g := mustReport(t, records, Options{}).Groups[0]
+	g := mustReport(t, records, analysis.Options{}).Groups[0]
 	if g.Requests != 6 || g.ColdStarts.Requests != 3 || g.ColdStarts.TTFT.P50 != 9 || g.TTFT.P99 != 0.2 || aggregates(g)[0] != 50 {
-		t.Errorf("cold %+v, TTFT %+v, curve %v", g.ColdStarts, g.TTFT, aggregates(g))
+		t.Errorf("%d requests, %d cold with TTFT %+v, the rest with %+v, curve %v", g.Requests, g.ColdStarts.Requests, g.ColdStarts.TTFT, g.TTFT, aggregates(g))
 	}
-	if g := mustReport(t, records, Options{ColdStart: time.Second}).Groups[0]; g.ColdStarts != nil {
+	if g := mustReport(t, records, analysis.Options{ColdStart: time.Second}).Groups[0]; g.ColdStarts != nil {
 		t.Errorf("under the threshold: %+v", g.ColdStarts)
 	}
 }
 
 func TestNamesStayInert(t *testing.T) {
 	const name = "<img src=x>\x1b[2J\u009b\u202e\r"
-	records := ramp(new(Records), func(r *meter.Record) { r.Model, r.Upstream = name, name })
-	r := mustReport(t, records, Options{Note: name})
-	r.Compare(mustReport(t, hold(records, 0, 1, 5, named(name+"2")), Options{}), nil)
+	records := ramp(new(analysis.Dataset), func(r *meter.Record) { r.Model, r.Upstream = name, name })
+	r := mustReport(t, records, analysis.Options{})
+	r.Note = name
+	r.Compare(mustReport(t, hold(records, 0, 1, 5, named(name+"2")), analysis.Options{}), nil)
 	for _, f := range []Format{Text, JSON, HTML} {
 		if out := written(t, r, f); strings.ContainsAny(out, "\x1b\u009b\u202e\r") || f != Text && strings.Contains(out, "<img") {
 			t.Errorf("as %s: %q", f, out)
@@ -200,11 +202,11 @@ func TestNamesStayInert(t *testing.T) {
 }
 
 func TestCompare(t *testing.T) {
-	run := func(streams int, speed float64, changes ...func(*meter.Record)) *Records {
-		return hold(new(Records), 0, streams, speed, changes...)
+	run := func(streams int, speed float64, changes ...func(*meter.Record)) *analysis.Dataset {
+		return hold(new(analysis.Dataset), 0, streams, speed, changes...)
 	}
 	for name, c := range map[string]struct {
-		current        *Records
+		current        *analysis.Dataset
 		failure, words string
 	}{
 		"at the limit": {run(4, 45), "", "Speed P50, tokens/s 50.0 45.0 -10.0%"},
@@ -221,7 +223,7 @@ func TestCompare(t *testing.T) {
 		"no match":     {hold(run(4, 50, named("a")), 100, 1, 5, named("b")), "nothing could be compared", "m on gpu is only in the baseline"},
 	} {
 		t.Run(name, func(t *testing.T) {
-			r, baseline := mustReport(t, c.current, Options{}), mustReport(t, run(4, 50), Options{})
+			r, baseline := mustReport(t, c.current, analysis.Options{}), mustReport(t, run(4, 50), analysis.Options{})
 			r.Compare(baseline, new(0.1))
 			if err := r.Comparison.Err(); (err != nil) != (c.failure != "") || err != nil && !strings.Contains(err.Error(), c.failure) {
 				t.Errorf("got %v, want %q", err, c.failure)
@@ -232,4 +234,22 @@ func TestCompare(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestALevelWithManyFailuresIsNoCapacity(t *testing.T) {
+	records := hold(hold(new(analysis.Dataset), 0, 1, 50), 100, 4, 40)
+	n := 0
+	hold(records, 200, 8, 30, func(r *meter.Record) {
+		if n++; n%8 == 0 {
+			r.Outcome = meter.OutcomeUpstreamError
+		}
+	})
+	requireWords(t, written(t, mustReport(t, records, analysis.Options{}), Text), "8 24 3 210 30.0 30.0 200 ms 200 ms failing",
+		"Capacity 160 tokens/s per instance, at concurrency 4; over 5% of requests failed at a higher concurrency")
+}
+
+func TestP5IsRedExactlyWhenTheObjectiveIsMissed(t *testing.T) {
+	// P5 is given to six digits, at which it equals the target.
+	r := mustReport(t, hold(new(analysis.Dataset), 0, 1, 9.999998), analysis.Options{})
+	requireWords(t, written(t, r, HTML), `<dt>Speed P5</dt><dd><b class="bad">10.0</b>`, "3 of 3 (100%) missed 10 tokens/s")
 }

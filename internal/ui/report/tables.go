@@ -4,7 +4,7 @@ import (
 	"fmt"
 
 	"github.com/tpsproxy/tpsproxy/internal/analysis"
-	"github.com/tpsproxy/tpsproxy/internal/ui/chart"
+	"github.com/tpsproxy/tpsproxy/internal/ui/format"
 )
 
 type table struct {
@@ -23,27 +23,27 @@ func (g *Group) perRequest() table {
 	t := table{Title: "Per request", Head: []string{"", "P5", "P50", "P95", "P99", "Requests"}}
 	add := func(label string, s *analysis.Percentiles, write func(float64) string) {
 		if s != nil {
-			t.Rows = append(t.Rows, row{Cells: []string{label, write(s.P5), write(s.P50), write(s.P95), write(s.P99), chart.Count(s.Count)}})
+			t.Rows = append(t.Rows, row{Cells: []string{label, write(s.P5), write(s.P50), write(s.P95), write(s.P99), format.Count(s.Count)}})
 		}
 	}
-	add("Generation speed, tokens/s", g.OutputTPS, chart.Number)
+	add("Generation speed, tokens/s", g.OutputTPS, format.Number)
 	for _, p := range g.PromptTPS {
-		add(fmt.Sprintf("Prompt speed (%s), tokens/s", p.Source), &p.Percentiles, chart.Number)
+		add(fmt.Sprintf("Prompt speed (%s), tokens/s", p.Source), &p.Percentiles, format.Number)
 	}
-	add("Time to first token", g.TTFT, chart.Seconds)
-	add("Duration", g.Duration, chart.Seconds)
-	add("Prompt, tokens", g.InputTokens, chart.Plain)
-	add("Answer, tokens", g.OutputTokens, chart.Plain)
-	add("Concurrency", g.Concurrency, chart.Plain)
-	add("Decode rate, tokens/s", g.DecodeTPS, chart.Number)
-	add("End-to-end rate, tokens/s", g.EndToEndTPS, chart.Number)
+	add("Time to first token", g.TTFT, format.Seconds)
+	add("Duration", g.Duration, format.Seconds)
+	add("Prompt, tokens", g.InputTokens, format.Plain)
+	add("Answer, tokens", g.OutputTokens, format.Plain)
+	add("Concurrency", g.Concurrency, format.Plain)
+	add("Decode rate, tokens/s", g.DecodeTPS, format.Number)
+	add("End-to-end rate, tokens/s", g.EndToEndTPS, format.Number)
 	return t
 }
 
 func speedCells(speed, ttft *analysis.Percentiles) []string {
 	return []string{
-		formatOrNone(median(speed), chart.Number), formatOrNone(lowTail(speed), chart.Number),
-		formatOrNone(median(ttft), chart.Seconds), formatOrNone(highTail(ttft), chart.Seconds),
+		formatOrNone(speed.Median(), format.Number), formatOrNone(speed.LowTail(), format.Number),
+		formatOrNone(ttft.Median(), format.Seconds), formatOrNone(ttft.HighTail(), format.Seconds),
 	}
 }
 
@@ -53,11 +53,11 @@ func (g *Group) byInput() table {
 		Head: []string{"Input tokens", "Requests", "Speed P50", "P5", "TTFT P50", "P95"},
 	}
 	for _, c := range g.ByInput {
-		size := chart.Count(c.From) + "-" + chart.Count(c.UpTo)
+		size := format.Count(c.From) + "-" + format.Count(c.UpTo)
 		if c.UpTo == 0 {
-			size = "over " + chart.Count(c.From-1)
+			size = "over " + format.Count(c.From-1)
 		}
-		t.Rows = append(t.Rows, row{Cells: append([]string{size, chart.Count(c.Requests)}, speedCells(c.OutputTPS, c.TTFT)...)})
+		t.Rows = append(t.Rows, row{Cells: append([]string{size, format.Count(c.Requests)}, speedCells(c.OutputTPS, c.TTFT)...)})
 	}
 	return t
 }
@@ -68,12 +68,15 @@ func (g *Group) byConcurrency() table {
 		Head: []string{"At once", "Requests", "Failed", "Aggregate", "Speed P50", "P5", "TTFT P50", "P95", "Target"},
 	}
 	for _, l := range g.ByConcurrency {
-		level := chart.Count(l.Lowest)
+		level := format.Count(l.Lowest)
 		if l.Highest > l.Lowest {
-			level += "-" + chart.Count(l.Highest)
+			level += "-" + format.Count(l.Highest)
 		}
-		r := row{Cells: []string{level, chart.Count(l.Requests), chart.Count(l.Failed), chart.Number(l.AggregateTPS)}, Tone: tone(l.Speed)}
+		r := row{Cells: []string{level, format.Count(l.Requests), format.Count(l.Failed), format.Number(l.AggregateTPS)}, Tone: tone(l.Speed)}
 		verdict := map[string]string{"": none, "good": "met", "bad": "missed"}[r.Tone]
+		if l.Failing() {
+			verdict, r.Tone = "failing", "bad"
+		}
 		if l.Sparse {
 			verdict, r.Tone = "too few", "soft"
 		}
@@ -93,7 +96,7 @@ func (p Pair) table() table {
 		if c.Regressed {
 			change, tone = "regressed "+change, "bad"
 		}
-		t.Rows = append(t.Rows, row{[]string{c.of.label, formatOrNone(c.Baseline, c.of.write), formatOrNone(c.Current, c.of.write), change}, tone})
+		t.Rows = append(t.Rows, row{[]string{c.Label, formatOrNone(c.Baseline, formatByUnit[c.Unit]), formatOrNone(c.Current, formatByUnit[c.Unit]), change}, tone})
 	}
 	return t
 }

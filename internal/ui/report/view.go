@@ -9,11 +9,11 @@ import (
 	"time"
 
 	"github.com/tpsproxy/tpsproxy/internal/analysis"
-	"github.com/tpsproxy/tpsproxy/internal/ui/chart"
+	"github.com/tpsproxy/tpsproxy/internal/ui/format"
 )
 
 // A view is a report in words, which the text and the HTML only lay out. Names
-// in it have been through [chart.Printable].
+// in it have been through [format.Printable].
 type view struct {
 	Summary  string
 	Note     string
@@ -28,8 +28,8 @@ type section struct {
 	Tiles   []tile
 	Lists   []list
 	Caveats []string
-	Charts  []chart.HTML
 	Tables  []table
+	group   *Group // nil for a pair
 }
 
 // A tile is a headline figure. Tone, here and below, is good, bad, soft or empty.
@@ -42,8 +42,8 @@ type list struct {
 
 type fact struct{ Label, Value string }
 
-func (l *list) add(label, format string, args ...any) {
-	l.Facts = append(l.Facts, fact{label, fmt.Sprintf(format, args...)})
+func (l *list) add(label, layout string, args ...any) {
+	l.Facts = append(l.Facts, fact{label, fmt.Sprintf(layout, args...)})
 }
 
 const none = "-"
@@ -57,34 +57,34 @@ func formatOrNone(v *float64, write func(float64) string) string {
 
 func title(model, upstream string) string {
 	if upstream == "" {
-		return chart.Printable(model)
+		return format.Printable(model)
 	}
-	return chart.Printable(model + " on " + upstream)
+	return format.Printable(model + " on " + upstream)
 }
 
 func partOf(n, of int) string {
 	if of == 0 {
 		return "none"
 	}
-	return fmt.Sprintf("%s of %s (%s)", chart.Count(n), chart.Count(of), chart.Percent(float64(n)/float64(of)))
+	return fmt.Sprintf("%s of %s (%s)", format.Count(n), format.Count(of), format.Percent(float64(n)/float64(of)))
 }
 
 // listCounts lists counts, the largest first.
 func listCounts[K ~string](counts map[K]int) string {
 	var parts []string
 	for _, k := range slices.SortedFunc(maps.Keys(counts), func(a, b K) int { return cmp.Or(counts[b]-counts[a], cmp.Compare(a, b)) }) {
-		parts = append(parts, chart.Count(counts[k])+" "+string(k))
+		parts = append(parts, format.Count(counts[k])+" "+string(k))
 	}
 	return strings.Join(parts, ", ")
 }
 
 func (r *Report) view() view {
-	v := view{Summary: chart.Counted(r.Records, "record"), Note: chart.Printable(r.Note), Formulas: formulas()}
+	v := view{Summary: format.Counted(r.Records, "record"), Note: format.Printable(r.Note), Formulas: formulas()}
 	if r.LeftOut > 0 {
-		v.Summary += fmt.Sprintf(", %s of them outside the steady window", chart.Count(r.LeftOut))
+		v.Summary += fmt.Sprintf(", %s of them outside the steady window", format.Count(r.LeftOut))
 	}
 	if r.Skipped.Lines() > 0 {
-		v.Summary += "; " + r.Skipped.String()
+		v.Summary += "; " + describeSkipped(r.Skipped)
 	}
 	if c := r.Comparison; c != nil {
 		v.Warnings = c.Warnings
@@ -97,7 +97,7 @@ func (r *Report) view() view {
 	for _, g := range r.Groups {
 		v.Sections = append(v.Sections, section{
 			Title: title(g.Model, g.Upstream), Tiles: g.tiles(), Lists: []list{g.workload(), g.throughput(), g.limits()},
-			Caveats: g.Caveats, Charts: g.charts,
+			Caveats: g.Caveats, group: g,
 			Tables: slices.DeleteFunc([]table{g.perRequest(), g.byInput(), g.byConcurrency()}, func(t table) bool { return t.Rows == nil }),
 		})
 	}
@@ -115,28 +115,22 @@ func tone(o analysis.Objective) string {
 }
 
 func (g *Group) tiles() []tile {
-	capacity, slowest := formatOrNone(g.CapacityTPS, chart.Number), ""
+	capacity := formatOrNone(g.CapacityTPS, format.Number)
 	if g.CapacityIsLowerBound {
 		capacity = "≥ " + capacity
 	}
-	if g.OutputTPS != nil {
-		slowest = "good"
-		if g.OutputTPS.P5 < g.TargetTPS {
-			slowest = "bad"
-		}
-	}
 	return []tile{
-		{"Speed P50", formatOrNone(median(g.OutputTPS), chart.Number), "tokens/s per request", ""},
-		{"Speed P5", formatOrNone(lowTail(g.OutputTPS), chart.Number), "tokens/s per request, target " + chart.Plain(g.TargetTPS), slowest},
-		{"TTFT P50", formatOrNone(median(g.TTFT), chart.Seconds), "per request", ""},
-		{"Throughput", formatOrNone(g.AggregateTPS, chart.Number), "tokens/s, aggregate", ""},
+		{"Speed P50", formatOrNone(g.OutputTPS.Median(), format.Number), "tokens/s per request", ""},
+		{"Speed P5", formatOrNone(g.OutputTPS.LowTail(), format.Number), "tokens/s per request, target " + format.Plain(g.TargetTPS), tone(g.WarmSpeed)},
+		{"TTFT P50", formatOrNone(g.TTFT.Median(), format.Seconds), "per request", ""},
+		{"Throughput", formatOrNone(g.AggregateTPS, format.Number), "tokens/s, aggregate", ""},
 		{"Capacity", capacity, "tokens/s, aggregate, per instance", ""},
 	}
 }
 
 func (g *Group) workload() list {
 	l := list{Title: "What ran"}
-	l.add("Requests", "%s: %s", chart.Count(g.Requests), listCounts(g.Outcomes))
+	l.add("Requests", "%s: %s", format.Count(g.Requests), listCounts(g.Outcomes))
 	if !g.From.IsZero() {
 		layout := time.DateTime
 		if g.From.Format(time.DateOnly) == g.To.Format(time.DateOnly) {
@@ -149,11 +143,11 @@ func (g *Group) workload() list {
 		l.add("No rate seen", "%s", listCounts(g.NoRate))
 	}
 	if g.CachedShare != nil {
-		l.add("Cached", "%s of prompt tokens", chart.Percent(*g.CachedShare))
+		l.add("Cached", "%s of prompt tokens", format.Percent(*g.CachedShare))
 	}
 	if c := g.ColdStarts; c != nil {
-		l.add("Cold starts", "%s, with a median load of %s; not in the spreads or the curve",
-			chart.Count(c.Requests), chart.Seconds(c.Load.P50))
+		l.add("Cold starts", "%s, with a median load of %s; not in the percentiles or the curve",
+			format.Count(c.Requests), format.Seconds(c.Load.P50))
 	}
 	if g.Slow.Retries+g.Rest.Retries == 0 {
 		l.add("Retries", "none")
@@ -171,37 +165,37 @@ func (g *Group) throughput() list {
 		return l
 	}
 	over := "from the earliest start to the latest end"
-	if g.stepped {
+	if g.Stepped {
 		over = "of steady load"
 	}
 	if g.AggregateTPS != nil {
-		l.add("Aggregate", "%s output tokens/s", chart.Number(*g.AggregateTPS))
-		l.add("Goodput", "%s output tokens/s in replies that met both targets", chart.Number(*g.GoodputTPS))
+		l.add("Aggregate", "%s output tokens/s", format.Number(*g.AggregateTPS))
+		l.add("Goodput", "%s output tokens/s in replies that met both targets", format.Number(*g.GoodputTPS))
 	}
-	l.add("QPS", "%s requests/s", chart.Number(*g.QPS))
+	l.add("QPS", "%s requests/s", format.Number(*g.QPS))
 	if g.TotalTPS != nil {
 		l.add("Total TPS", "%s with input. Warning: this mostly reflects the prompt-to-output ratio, and is not a speed",
-			chart.Number(*g.TotalTPS))
+			format.Number(*g.TotalTPS))
 	}
-	l.add("Over", "%s %s", chart.Seconds(g.Seconds), over)
+	l.add("Over", "%s %s", format.Seconds(g.Seconds), over)
 	return l
 }
 
 func (g *Group) limits() list {
 	l := list{Title: "Targets and limits"}
 	if o := g.SpeedObjective; o.Judged > 0 {
-		l.add("Speed", "%s missed %s tokens/s", partOf(o.Missed, o.Judged), chart.Plain(g.TargetTPS))
+		l.add("Speed", "%s missed %s tokens/s", partOf(o.Missed, o.Judged), format.Plain(g.TargetTPS))
 	}
 	if o := g.TTFTObjective; o.Judged > 0 {
-		l.add("TTFT", "%s missed %s", partOf(o.Missed, o.Judged), chart.Seconds(g.TargetTTFTSeconds))
+		l.add("TTFT", "%s missed %s", partOf(o.Missed, o.Judged), format.Seconds(g.TargetTTFTSeconds))
 	}
 	if at := g.Saturation; at != nil {
-		l.add("Saturation", "at concurrency %d, with %s tokens/s; %s", at.Concurrency, chart.Number(at.AggregateTPS), g.SaturationNote)
+		l.add("Saturation", "at concurrency %d, with %s tokens/s; %s", at.Concurrency, format.Number(at.AggregateTPS), g.SaturationNote)
 	} else {
 		l.add("Saturation", "not shown: %s", g.SaturationNote)
 	}
 	if g.CapacityTPS != nil {
-		amount := chart.Number(*g.CapacityTPS)
+		amount := format.Number(*g.CapacityTPS)
 		if g.CapacityIsLowerBound {
 			amount = "at least " + amount
 		}
@@ -212,9 +206,9 @@ func (g *Group) limits() list {
 	if g.CeilingTPS != nil {
 		reached := ""
 		if g.CeilingShare != nil {
-			reached = "; P50 reached " + chart.Percent(*g.CeilingShare) + " of it"
+			reached = "; P50 reached " + format.Percent(*g.CeilingShare) + " of it"
 		}
-		l.add("Ceiling", "%s tokens/s per stream by memory bandwidth%s", chart.Number(*g.CeilingTPS), reached)
+		l.add("Ceiling", "%s tokens/s per stream by memory bandwidth%s", format.Number(*g.CeilingTPS), reached)
 	}
 	return l
 }
@@ -230,7 +224,7 @@ func formulas() []fact {
 		{"Concurrency", "the time-average of requests in flight on one instance during a request, itself included"},
 		{"Aggregate", "output tokens of all requests / time. On the curve: tokens / time at that concurrency, " +
 			"without the tokens of failed requests"},
-		{"Capacity", "the highest aggregate at which P5 of generation speed met the target"},
+		{"Capacity", "the highest aggregate at which P5 of generation speed met the target and at most 5% of requests failed"},
 		{"Ceiling", "memory bandwidth / model size"},
 		{"P5, P95", "at most 5% of requests are under P5, and at most 5% are over P95"},
 	}

@@ -45,7 +45,7 @@ func (r *Report) Write(w io.Writer, f Format) error {
 	case JSON:
 		err = r.writeJSON(&out)
 	case HTML:
-		out.WriteString(string(r.view().html()))
+		err = page.Execute(&out, r.view())
 	default:
 		err = errFormat
 	}

@@ -1,0 +1,174 @@
+package analysis
+
+import "slices"
+
+// A Comparison sets the groups of a run beside those of an earlier one.
+type Comparison struct {
+	Pairs []Pair
+	// OnlyCurrent and OnlyBaseline are the groups that could not be paired.
+	OnlyCurrent, OnlyBaseline []*Group
+}
+
+// A Pair is a group of this run and its like in the baseline.
+type Pair struct {
+	Upstream         string   `json:"upstream"`
+	Model            string   `json:"model"`
+	BaselineUpstream string   `json:"baseline_upstream"`
+	BaselineModel    string   `json:"baseline_model"`
+	Changes          []Change `json:"changes"`
+	// Differences are the ways in which the two workloads are not alike.
+	Differences []Difference `json:"-"`
+}
+
+// A Difference is a property of the workload that changed by over 20%.
+type Difference struct {
+	What              string
+	Baseline, Current *Percentiles
+}
+
+// A Change is one figure in both runs.
+type Change struct {
+	Figure   string   `json:"figure"`
+	Baseline *float64 `json:"baseline"`
+	Current  *float64 `json:"current"`
+	// Change is Current / Baseline − 1.
+	Change *float64 `json:"change"`
+	// Regressed is set if the figure got worse by more than is allowed.
+	Regressed bool `json:"regressed"`
+
+	Label string `json:"-"`
+	Unit  Unit   `json:"-"`
+}
+
+// A Unit is the kind of number that a compared figure is.
+type Unit int
+
+// The units.
+const (
+	Rate Unit = iota
+	Seconds
+	Share
+	Amount
+)
+
+// A metric is a figure that two runs are compared by.
+type metric struct {
+	name, label string
+	value       func(*Group) *float64
+	unit        Unit
+	// worse is the sign of a change for the worse, or 0 for a figure that
+	// follows the load and so is not judged.
+	worse float64
+	// noise is a difference too small to count, whatever its share.
+	noise float64
+	// optional is set if a sound run may lack the figure.
+	optional bool
+}
+
+func provenCapacity(g *Group) *float64 {
+	if g.CapacityIsLowerBound {
+		return nil
+	}
+	return g.CapacityTPS
+}
+
+func metrics() []*metric {
+	const ttftNoise = 0.01
+	return []*metric{
+		{name: "output_tps.p50", label: "Speed P50, tokens/s", unit: Rate, worse: -1,
+			value: func(g *Group) *float64 { return g.OutputTPS.Median() }},
+		{name: "output_tps.p5", label: "Speed P5, tokens/s", unit: Rate, worse: -1,
+			value: func(g *Group) *float64 { return g.OutputTPS.LowTail() }},
+		{name: "ttft_s.p50", label: "TTFT P50", unit: Seconds, worse: 1, noise: ttftNoise,
+			value: func(g *Group) *float64 { return g.TTFT.Median() }},
+		{name: "ttft_s.p95", label: "TTFT P95", unit: Seconds, worse: 1, noise: ttftNoise,
+			value: func(g *Group) *float64 { return g.TTFT.HighTail() }},
+		{name: "served_share", label: "Requests that did not fail", unit: Share, worse: -1,
+			value: func(g *Group) *float64 { return Ratio(g.Requests-g.Failed, g.Requests) }},
+		{name: "capacity_tps", label: "Capacity, tokens/s", unit: Rate, worse: -1, optional: true, value: provenCapacity},
+		{name: "aggregate_tps", label: "Aggregate, tokens/s", unit: Rate,
+			value: func(g *Group) *float64 { return g.AggregateTPS }},
+		{name: "input_tokens.p50", label: "Prompt P50, tokens", unit: Amount,
+			value: func(g *Group) *float64 { return g.InputTokens.Median() }},
+		{name: "output_tokens.p50", label: "Answer P50, tokens", unit: Amount,
+			value: func(g *Group) *float64 { return g.OutputTokens.Median() }},
+		{name: "concurrency.p50", label: "Concurrency P50", unit: Amount,
+			value: func(g *Group) *float64 { return g.Concurrency.Median() }},
+		{name: "requests", label: "Requests", unit: Amount,
+			value: func(g *Group) *float64 { return new(float64(g.Requests)) }},
+	}
+}
+
+// Compare pairs the groups of two runs by upstream and model, or else by model.
+// limit is the share by which a figure may get worse. With nil, nothing regresses.
+func Compare(run, baseline []*Group, limit *float64) (c Comparison) {
+	current, earlier := slices.Clone(run), slices.Clone(baseline)
+	for _, alike := range []func(a, b *Group) bool{
+		func(a, b *Group) bool { return a.Upstream == b.Upstream && a.Model == b.Model },
+		func(a, b *Group) bool { return a.Model == b.Model },
+		// Two quantizations of a model seldom share a name.
+		func(a, b *Group) bool { return len(c.Pairs) == 0 && a.Failed < a.Requests && b.Failed < b.Requests },
+	} {
+		for _, g := range slices.Clone(current) {
+			if b := only(earlier, g, alike); b != nil && only(current, b, alike) == g {
+				c.Pairs = append(c.Pairs, pair(g, b, limit))
+				current = slices.DeleteFunc(current, func(other *Group) bool { return other == g })
+				earlier = slices.DeleteFunc(earlier, func(other *Group) bool { return other == b })
+			}
+		}
+	}
+	c.OnlyCurrent, c.OnlyBaseline = current, earlier
+	return c
+}
+
+// only returns the group that is like g, if there is just one.
+func only(groups []*Group, g *Group, alike func(a, b *Group) bool) (found *Group) {
+	for _, other := range groups {
+		if alike(g, other) {
+			if found != nil {
+				return nil
+			}
+			found = other
+		}
+	}
+	return found
+}
+
+func pair(g, baseline *Group, limit *float64) Pair {
+	p := Pair{
+		Upstream: g.Upstream, Model: g.Model, BaselineUpstream: baseline.Upstream, BaselineModel: baseline.Model,
+	}
+	for _, f := range metrics() {
+		if c := f.change(f.value(baseline), f.value(g), limit); c.Baseline != nil || c.Current != nil {
+			p.Changes = append(p.Changes, c)
+		}
+	}
+	p.noteIfApart("prompt sizes differ", baseline.InputTokens, g.InputTokens)
+	p.noteIfApart("answer sizes differ", baseline.OutputTokens, g.OutputTokens)
+	p.noteIfApart("concurrency differs", baseline.Concurrency, g.Concurrency)
+	return p
+}
+
+func (f *metric) change(was, is, limit *float64) Change {
+	c := Change{Figure: f.name, Baseline: was, Current: is, Label: f.label, Unit: f.unit}
+	judged := limit != nil && f.worse != 0
+	switch {
+	case was == nil:
+	case is == nil:
+		c.Regressed = judged && !f.optional
+	default:
+		c.Change = Ratio(*is-*was, *was)
+		c.Regressed = judged && c.Change != nil && *c.Change*f.worse > *limit && (*is-*was)*f.worse > f.noise
+	}
+	return c
+}
+
+// Workloads that are alike have a P50 and a P95 within this factor of each other.
+const comparableWithin = 1.2
+
+func (p *Pair) noteIfApart(what string, was, is *Percentiles) {
+	apart := func(a, b float64) bool { return max(a, b) > comparableWithin*min(a, b) }
+	if was != nil && is != nil && (apart(was.P50, is.P50) || apart(was.P95, is.P95)) {
+		p.Differences = append(p.Differences, Difference{what, was, is})
+	}
+}

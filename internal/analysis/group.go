@@ -1,0 +1,56 @@
+package analysis
+
+import "time"
+
+// A Group is the requests to one model of one upstream.
+type Group struct {
+	Upstream  string    `json:"upstream"`
+	Model     string    `json:"model"`
+	Instances int       `json:"instances"`
+	From      time.Time `json:"from,omitzero"`
+	To        time.Time `json:"to,omitzero"`
+	// The targets are those of the last request.
+	TargetTPS         float64 `json:"target_tps"`
+	TargetTTFTSeconds float64 `json:"target_ttft_s"`
+
+	// Counts and Throughput include cold starts. Speeds and the curve do not.
+	Counts
+	Throughput
+	Speeds
+	ColdStarts  *ColdStarts  `json:"cold_starts"`
+	Concurrency *Percentiles `json:"concurrency"`
+
+	ByConcurrency []Level `json:"by_concurrency"`
+	Limits
+
+	// CeilingTPS is the most that memory bandwidth allows one stream, and
+	// CeilingShare how much of it the median request reached.
+	CeilingTPS   *float64 `json:"ceiling_tps"`
+	CeilingShare *float64 `json:"ceiling_share"`
+
+	Basis `json:"-"`
+}
+
+// Basis is what a group's figures rest on, for its charts and its warnings.
+type Basis struct {
+	// Warm is the Samples without the cold starts, and WarmSpeed their verdicts.
+	Samples, Warm []*Sample
+	WarmSpeed     Objective
+	// Stepped is set if the figures are those of a load test's steps.
+	Stepped bool
+	// Untimed counts the requests with no start or no duration.
+	Untimed int
+	// TargetsChanged is set if the requests did not all have the same targets.
+	TargetsChanged bool
+	// SharedEngine is set if other models made tokens during these requests.
+	SharedEngine bool
+	// Of the OnCurve requests that make up the curve, Assumed had such an [EngineTime].
+	OnCurve, Assumed int
+}
+
+// ColdStarts is the requests that waited for their model to load.
+type ColdStarts struct {
+	Requests int          `json:"requests"`
+	Load     *Percentiles `json:"load_s"`
+	TTFT     *Percentiles `json:"ttft_s"`
+}

@@ -1,0 +1,96 @@
+package analysis
+
+import (
+	"math"
+	"slices"
+)
+
+// Percentiles describe how a number varies between requests.
+//
+// At most 5% of the requests are under P5, and at most 5% and 1% are over P95
+// and P99. Each of the three is a value that occurred, so P5 is under a target
+// exactly when over 5% miss it. P50 is the usual median.
+type Percentiles struct {
+	Count int     `json:"count"`
+	P5    float64 `json:"p5"`
+	P50   float64 `json:"p50"`
+	P95   float64 `json:"p95"`
+	P99   float64 `json:"p99"`
+	Mean  float64 `json:"mean"`
+}
+
+// PercentilesOf returns nil if no sample has the measure.
+func PercentilesOf(samples []*Sample, measure Measure) *Percentiles {
+	var values []float32
+	for i, s := range samples {
+		if v := measure(s); Known(v) {
+			if values == nil {
+				values = make([]float32, 0, len(samples)-i)
+			}
+			values = append(values, v)
+		}
+	}
+	return PercentilesOfValues(values)
+}
+
+// PercentilesOfValues sorts the values, and returns nil if there are none.
+func PercentilesOfValues(values []float32) *Percentiles {
+	n, sum := len(values), 0.0
+	if n == 0 {
+		return nil
+	}
+	for _, v := range values {
+		sum += float64(v)
+	}
+	slices.Sort(values)
+	at := func(rank int) float64 { return float64(values[rank]) }
+	return &Percentiles{
+		Count: n, Mean: Round(sum / float64(n)),
+		P5: Round(at(n / 20)), P50: Round((at((n-1)/2) + at(n/2)) / 2),
+		P95: Round(at(n - 1 - n/20)), P99: Round(at(n - 1 - n/100)),
+	}
+}
+
+// Round keeps six digits, which is all that a sample holds.
+func Round(v float64) float64 {
+	if v == 0 {
+		return 0
+	}
+	shift := 5 - int(math.Floor(math.Log10(math.Abs(v))))
+	if shift <= 0 {
+		return math.Round(v)
+	}
+	return math.Round(v*math.Pow10(shift)) / math.Pow10(shift)
+}
+
+// Ratio returns a / b, or nil unless b is positive.
+func Ratio[T int | float64](a, b T) *float64 {
+	if b <= 0 {
+		return nil
+	}
+	return new(Round(float64(a) / float64(b)))
+}
+
+// Median returns P50, or nil if p is.
+func (p *Percentiles) Median() *float64 {
+	if p == nil {
+		return nil
+	}
+	return &p.P50
+}
+
+// LowTail returns P5, or nil if p is.
+func (p *Percentiles) LowTail() *float64 {
+	if p == nil {
+		return nil
+	}
+	return &p.P5
+}
+
+// HighTail returns P95, or nil if p is.
+func (p *Percentiles) HighTail() *float64 {
+	if p == nil {
+		return nil
+	}
+	return &p.P95
+}

@@ -1,0 +1,58 @@
+package analysis
+
+import (
+	"cmp"
+
+	"github.com/tpsproxy/tpsproxy/internal/common/slo"
+)
+
+// Targets are a speed, and a time to the first token in seconds. In a method's
+// receiver, a field that is not zero overrides each request's own target.
+type Targets struct{ TPS, TTFT float32 }
+
+// For returns the targets that a request is judged by.
+func (t Targets) For(s *Sample) Targets {
+	return Targets{cmp.Or(t.TPS, s.targets.TPS, slo.DefaultTPS), cmp.Or(t.TTFT, s.targets.TTFT, float32(slo.DefaultTTFT.Seconds()))}
+}
+
+// SpeedVerdict sets one request against its target speed.
+func (t Targets) SpeedVerdict(s *Sample) slo.Verdict { return slo.JudgeSpeed(Speed(s), t.For(s).TPS) }
+
+func (t Targets) ttftVerdict(s *Sample) slo.Verdict {
+	return slo.JudgeTTFT(s.TTFT, s.Is(abandonedBeforeOutput), s.Duration, t.For(s).TTFT)
+}
+
+func (t Targets) missed(s *Sample) bool {
+	return t.SpeedVerdict(s) == slo.Missed || t.ttftVerdict(s) == slo.Missed
+}
+
+// An Objective counts the requests that were judged by one target.
+type Objective struct {
+	Judged int `json:"judged"`
+	Missed int `json:"missed"`
+}
+
+// Met reports whether requests were judged and at most 5% of them missed.
+func (o Objective) Met() bool { return o.Judged > 0 && !o.Breached() }
+
+// Breached reports whether over 5% of the judged requests missed.
+func (o Objective) Breached() bool { return !slo.WithinBudget(o.Missed, o.Judged) }
+
+// JudgeSpeed sets requests against their target speed.
+func (t Targets) JudgeSpeed(samples []*Sample) Objective { return judge(samples, t.SpeedVerdict) }
+
+// JudgeTTFT sets requests against their target time to the first token.
+func (t Targets) JudgeTTFT(samples []*Sample) Objective { return judge(samples, t.ttftVerdict) }
+
+func judge(samples []*Sample, verdictOf func(*Sample) slo.Verdict) (o Objective) {
+	for _, s := range samples {
+		verdict := verdictOf(s)
+		if verdict != slo.NotJudged {
+			o.Judged++
+		}
+		if verdict == slo.Missed {
+			o.Missed++
+		}
+	}
+	return o
+}

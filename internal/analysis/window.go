@@ -1,0 +1,113 @@
+package analysis
+
+import "time"
+
+// A TokenSpan is tokens that came evenly over a span of time. A record does not say
+// when each one came, so this is how they are shared between windows.
+type TokenSpan struct {
+	from, to int64
+	tokens   float64
+}
+
+// NewTokenSpan returns a span. If from is to, the tokens came at that instant.
+func NewTokenSpan(from, to time.Time, tokens float64) TokenSpan {
+	return TokenSpan{from.UnixMicro(), max(from.UnixMicro(), to.UnixMicro()), tokens}
+}
+
+// A Window is the time from From up to To.
+type Window struct{ From, To time.Time }
+
+// Seconds is the window's length.
+func (w Window) Seconds() float64 { return float64(w.To.UnixMicro()-w.From.UnixMicro()) / 1e6 }
+
+// Tokens returns the part of a span that came in the window.
+func (w Window) Tokens(f TokenSpan) float64 { return f.between(w.From.UnixMicro(), w.To.UnixMicro()) }
+
+// Fraction returns the share of a request's time that lies in the window.
+func (w Window) Fraction(s *Sample) float64 { return w.Tokens(TokenSpan{s.start, s.end(), 1}) }
+
+func (f TokenSpan) between(from, to int64) float64 {
+	if f.from == f.to {
+		if from < f.to && f.to <= to {
+			return f.tokens
+		}
+		return 0
+	}
+	return f.tokens * float64(max(min(f.to, to)-max(f.from, from), 0)) / float64(f.to-f.from)
+}
+
+// Span returns the window from the earliest start to the latest end. It is zero
+// if no sample is timed.
+func Span(samples []*Sample) Window {
+	var from, to int64
+	found := false
+	for _, s := range samples {
+		if !s.Timed() {
+			continue
+		}
+		if !found {
+			from, to, found = s.start, s.end(), true
+		}
+		from, to = min(from, s.start), max(to, s.end())
+	}
+	if !found {
+		return Window{}
+	}
+	return Window{time.UnixMicro(from).UTC(), time.UnixMicro(to).UTC()}
+}
+
+// Buckets is a window split into equal parts, for a chart over time.
+type Buckets struct {
+	from, width int64
+	n           int
+}
+
+// Split returns n buckets of the window.
+func (w Window) Split(n int) Buckets {
+	from := w.From.UnixMicro()
+	return Buckets{from, max((w.To.UnixMicro()-from+int64(n)-1)/int64(n), 1), n}
+}
+
+// Middle returns the time at the middle of a bucket.
+func (c Buckets) Middle(i int) time.Time {
+	return time.UnixMicro(c.from + int64(i)*c.width + c.width/2)
+}
+
+func (c Buckets) index(at int64) int { return int(min(max((at-c.from)/c.width, 0), int64(c.n-1))) }
+
+// Percentiles returns percentiles for each bucket, of the requests that ended in it.
+func (c Buckets) Percentiles(samples []*Sample, measure Measure) []*Percentiles {
+	values := make([][]float32, c.n)
+	for _, s := range samples {
+		if v, end := measure(s), s.end(); Known(v) && s.Timed() && end >= c.from && end <= c.from+int64(c.n)*c.width {
+			i := c.index(end)
+			values[i] = append(values[i], v)
+		}
+	}
+	percentiles := make([]*Percentiles, c.n)
+	for i := range values {
+		percentiles[i] = PercentilesOfValues(values[i])
+	}
+	return percentiles
+}
+
+// Aggregates returns the tokens a second in each bucket, from finished requests
+// and from other spans.
+func (c Buckets) Aggregates(samples []*Sample, others []TokenSpan) []float64 {
+	rates := make([]float64, c.n)
+	add := func(f TokenSpan) {
+		for i := c.index(f.from - 1); i <= c.index(f.to); i++ {
+			from := c.from + int64(i)*c.width
+			rates[i] += f.between(from, from+c.width) * 1e6 / float64(c.width)
+		}
+	}
+	for _, s := range samples {
+		if s.Timed() {
+			add(s.TokenSpan())
+		}
+	}
+	for _, f := range others {
+		add(f)
+	}
+	return rates
+}

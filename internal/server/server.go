@@ -1,0 +1,145 @@
+// Package server runs the proxy as a service. It connects package proxy to a meter
+// for each upstream (upstream.go), serves the admin routes (admin.go), and starts
+// and stops it all (lifecycle.go).
+package server
+
+import (
+	"context"
+	"io"
+	"log"
+	"net/http"
+	"os"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"go.uber.org/zap"
+
+	"github.com/tpsproxy/tpsproxy/internal/config"
+	"github.com/tpsproxy/tpsproxy/internal/linewriter"
+	"github.com/tpsproxy/tpsproxy/internal/ui/terminal"
+	"github.com/tpsproxy/tpsproxy/meter"
+	"github.com/tpsproxy/tpsproxy/meter/prom"
+	"github.com/tpsproxy/tpsproxy/proxy"
+	"github.com/tpsproxy/tpsproxy/tokenize"
+)
+
+const (
+	maxHeaderBytes = 256 << 10
+	// clientIdleTimeout outlasts the pools of SDKs and load balancers, so that
+	// they close first and never send into a closing connection.
+	clientIdleTimeout = 15 * time.Minute
+)
+
+// A Process is what a server has of the program that runs it.
+type Process struct {
+	Stdout, Stderr io.Writer
+	// Signals delivers SIGINT, SIGTERM and SIGHUP.
+	Signals           <-chan os.Signal
+	Version, Revision string
+}
+
+// A Server is the running proxy: a listener for each upstream, and what they share.
+type Server struct {
+	cfg     *config.Settings
+	process Process
+	// limitedLog is for what can happen on every request.
+	log, limitedLog *zap.Logger
+	logs            *linewriter.Writer
+	records         *linewriter.Writer // nil if they are off
+	metrics         *prom.Collector
+
+	upstreams []*upstreamServer
+	admin     httpListener
+
+	ready          atomic.Bool
+	activeRequests atomic.Int64 // requests, tunnels included
+	// requestContext is every request's context. cancelRequests ends those still running.
+	requestContext context.Context
+	cancelRequests context.CancelCauseFunc
+}
+
+// New binds every listener, and serves nothing yet.
+func New(cfg *config.Settings, p Process) (*Server, error) {
+	s := &Server{cfg: cfg, process: p, logs: linewriter.New(p.Stderr, func(error) {})}
+	s.log = newLogger(s.logs, cfg.LogLevel, terminal.Is(p.Stderr))
+	s.limitedLog = rateLimited(s.log)
+	s.requestContext, s.cancelRequests = context.WithCancelCause(context.Background())
+	if err := s.setUp(); err != nil {
+		s.close()
+		return nil, err
+	}
+	return s, nil
+}
+
+func (s *Server) setUp() error {
+	cfg := s.cfg
+	if err := cfg.CheckUpstreams(); err != nil {
+		return err
+	}
+	tokenizer, err := tokenize.New(strings.ToLower(cfg.Tokenizer))
+	if err != nil {
+		return cfg.Invalid("TOKENIZER", err)
+	}
+	s.metrics, err = prom.New(prom.Config{
+		MaxModels: int(cfg.MaxModels), Labels: cfg.LabelHeaders.Names, CapacityTPS: cfg.Capacities(),
+	})
+	if err != nil {
+		return cfg.Invalid("LABEL_HEADERS", err)
+	}
+	toClients, err := cfg.ListenerTLS()
+	if err != nil {
+		return err
+	}
+	toUpstreams, err := cfg.UpstreamTLS()
+	if err != nil {
+		return err
+	}
+	if err := s.openRecords(); err != nil {
+		return cfg.Invalid("RECORDS", err)
+	}
+
+	for _, upstream := range cfg.Upstream {
+		u := &upstreamServer{upstream: upstream, meter: meter.New(cfg.Meter(upstream.Name, tokenizer))}
+		s.observe(u)
+		if u.proxy, err = proxy.New(s.proxyConfig(u, toUpstreams)); err != nil {
+			return cfg.Invalid("UPSTREAM", err)
+		}
+		u.http, u.secure = s.upstreamHTTPServer(u, toClients.Clone()), toClients != nil
+		s.upstreams = append(s.upstreams, u)
+	}
+	if err := s.bind(); err != nil {
+		return err
+	}
+	s.admin.http = s.httpServer(s.adminRoutes())
+	return nil
+}
+
+func (s *Server) openRecords() (err error) {
+	dropped := func(err error) { s.limitedLog.Error("records are being dropped", zap.Error(err)) }
+	switch strings.ToLower(s.cfg.Records) {
+	case "off", "false", "none":
+	case "-":
+		s.records = linewriter.New(s.process.Stdout, dropped)
+	default:
+		s.records, err = linewriter.Open(s.cfg.Records, dropped)
+	}
+	return err
+}
+
+func (s *Server) httpServer(handler http.Handler) *http.Server {
+	return &http.Server{
+		Handler:           handler,
+		ReadHeaderTimeout: time.Duration(s.cfg.HeaderTimeout),
+		IdleTimeout:       clientIdleTimeout,
+		MaxHeaderBytes:    maxHeaderBytes,
+		ErrorLog:          log.New(httpErrors{s.limitedLog}, "", 0),
+	}
+}
+
+func (s *Server) droppedRecords() int64 {
+	if s.records == nil {
+		return 0
+	}
+	return s.records.Dropped()
+}

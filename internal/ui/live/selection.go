@@ -1,0 +1,63 @@
+package live
+
+import (
+	"net/url"
+	"time"
+
+	"github.com/tpsproxy/tpsproxy/internal/ui/format"
+)
+
+// A selection is what the reader has asked to see. It lives in the URL, so a view
+// can be bookmarked and the server keeps nothing for a reader.
+type selection struct {
+	period          period
+	upstream, model string // model is empty for all
+	slowest         bool
+}
+
+type period struct {
+	name, label string
+	length      time.Duration
+}
+
+var periods = []period{
+	{"1m", "1 min", time.Minute}, {"15m", "15 min", 15 * time.Minute}, {"1h", "1 h", time.Hour}, {"24h", "24 h", 24 * time.Hour},
+}
+
+const defaultPeriod = 1
+
+func parseSelection(q url.Values) selection {
+	c := selection{periods[defaultPeriod], q.Get("upstream"), q.Get("model"), q.Get("sort") == "slowest"}
+	for _, p := range periods {
+		if p.name == q.Get("last") {
+			c.period = p
+		}
+	}
+	return c
+}
+
+func (c selection) shows(m *modelTraffic) bool {
+	return c.model == "" || c.model == m.name && (c.upstream == "" || c.upstream == m.upstream.name)
+}
+
+type link struct {
+	Label, Href string
+	Current     bool
+}
+
+// link leads to the selection with one change.
+func (c selection) link(label string, change func(*selection)) link {
+	to, q := c, url.Values{}
+	change(&to)
+	if to.period != periods[defaultPeriod] {
+		q.Set("last", to.period.name)
+	}
+	if to.model != "" {
+		q.Set("upstream", to.upstream)
+		q.Set("model", to.model)
+	}
+	if to.slowest {
+		q.Set("sort", "slowest")
+	}
+	return link{format.Printable(label), "?" + q.Encode(), to == c}
+}
