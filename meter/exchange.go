@@ -143,7 +143,7 @@ func (x *Exchange) onEvent(e *wire.Event) {
 		x.setModel(UnknownModel)
 	}
 	if x.profile == nil {
-		x.profile = x.meter.profiles.of(x.model)
+		x.profile = x.meter.profileOf(x.model)
 	}
 	x.stream.add(e, x.profile.eventModel(), x.flows)
 }

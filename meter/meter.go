@@ -19,6 +19,8 @@ import (
 	"sync"
 	"time"
 
+	lru "github.com/hashicorp/golang-lru/v2"
+
 	"github.com/tpsproxy/tpsproxy/internal/common/slo"
 	"github.com/tpsproxy/tpsproxy/meter/internal/dialect"
 )
@@ -89,7 +91,7 @@ type Meter struct {
 	cfg           Config
 	observers     []Observer
 	models        modelNames
-	profiles      profiles
+	profiles      *lru.Cache[string, *profile]
 	tokenizerJobs jobQueue
 
 	mu        sync.Mutex // guards the rest; never taken for an event
@@ -101,7 +103,8 @@ type Meter struct {
 func New(cfg Config) *Meter {
 	cfg.StallAfter = cmp.Or(cfg.StallAfter, 15*time.Second)
 	cfg.LabelHeaders = maps.Clone(cfg.LabelHeaders)
-	return &Meter{cfg: cfg, inFlight: map[*Exchange]struct{}{}}
+	profiles, _ := lru.New[string, *profile](maxProfiles) // it fails only for a size under 1
+	return &Meter{cfg: cfg, models: newModelNames(), profiles: profiles, inFlight: map[*Exchange]struct{}{}}
 }
 
 // Upstream returns the name that the meter was given.

@@ -2,55 +2,29 @@ package meter
 
 import (
 	"cmp"
-	"sync"
+
+	lru "github.com/hashicorp/golang-lru/v2"
 )
 
-const maxRememberedNames = 1024
+const maxRememberedNames = 2048
 
 // modelNames remembers which model last served each name that was asked for, so
 // that a request has a label before its reply and a client cannot make one up.
 //
-// Some engines serve any name. Names that were used only once are therefore kept
+// Some engines serve any name. A 2Q cache keeps names that were used only once
 // apart, so that a flood of made-up ones cannot evict those in real use.
 type modelNames struct {
-	mu                 sync.Mutex
-	repeated, seenOnce map[string]string
+	served *lru.TwoQueueCache[string, string]
 }
 
-func (n *modelNames) lookup(asked string) string {
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	return cmp.Or(n.repeated[asked], n.seenOnce[asked], UnknownModel)
+func newModelNames() modelNames {
+	served, _ := lru.New2Q[string, string](maxRememberedNames) // it fails only for a size under 1
+	return modelNames{served}
 }
 
-func (n *modelNames) learn(asked, served string) {
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	known, isRepeated := n.repeated[asked]
-	_, wasSeenOnce := n.seenOnce[asked]
-	switch {
-	case known == served:
-	case isRepeated:
-		n.repeated[asked] = served
-	case wasSeenOnce:
-		delete(n.seenOnce, asked)
-		n.repeated = putBounded(n.repeated, maxRememberedNames, asked, served)
-	default:
-		n.seenOnce = putBounded(n.seenOnce, maxRememberedNames, asked, served)
-	}
+func (n modelNames) lookup(asked string) string {
+	served, _ := n.served.Peek(asked)
+	return cmp.Or(served, UnknownModel)
 }
 
-// putBounded adds a name, in the place of an arbitrary one if there is no room.
-func putBounded[V any](names map[string]V, limit int, name string, v V) map[string]V {
-	if names == nil {
-		names = map[string]V{}
-	}
-	if len(names) >= limit {
-		for other := range names {
-			delete(names, other)
-			break
-		}
-	}
-	names[name] = v
-	return names
-}
+func (n modelNames) learn(asked, served string) { n.served.Add(asked, served) }

@@ -28,19 +28,14 @@ const (
 	cacheMemory = 1000
 )
 
-// profiles holds a profile for each model that a reply has named.
-type profiles struct {
-	mu      sync.Mutex
-	byModel map[string]*profile
-}
-
-func (ps *profiles) of(model string) *profile {
-	ps.mu.Lock()
-	defer ps.mu.Unlock()
-	p := ps.byModel[model]
-	if p == nil {
+// profileOf returns a model's profile, which starts out empty.
+func (m *Meter) profileOf(model string) *profile {
+	p, ok := m.profiles.Get(model)
+	if !ok {
 		p = new(profile)
-		ps.byModel = putBounded(ps.byModel, maxProfiles, model, p)
+		if earlier, ok, _ := m.profiles.PeekOrAdd(model, p); ok {
+			return earlier
+		}
 	}
 	return p
 }

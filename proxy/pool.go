@@ -31,7 +31,7 @@ const (
 )
 
 // A pool is a [http.RoundTripper] over HTTP/1.1 connections to one upstream.
-// [http.Transport] has no way to rest a connection, and it replays requests.
+// [http.Transport] cannot keep a connection out of use for a while, and it replays requests.
 type pool struct {
 	dialer *dialer
 	now    func() time.Time

@@ -129,7 +129,7 @@ func (x *exchange) send() (reply *http.Response, err error) {
 		ErrorLog:  discardLog,
 		ModifyResponse: func(r *http.Response) error {
 			if r.StatusCode == http.StatusSwitchingProtocols {
-				x.tap.replyHeader(r.StatusCode, r.Header, time.Now())
+				x.tap.call(func(t Tap) { t.ReplyHeader(r.StatusCode, r.Header, time.Now()) })
 				return nil
 			}
 			reply, body, r.Body = r, r.Body, http.NoBody

@@ -1,6 +1,7 @@
 package proxy
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
 	"errors"
@@ -15,14 +16,14 @@ import (
 	"time"
 )
 
-// copyBuffers lends buffers for one read and one write. They are large so that an
-// event is not split, and a stream that is waiting holds none.
+// copyBuffers lends a buffer for one read and one write, so a stream that is waiting
+// holds none. They are large, so that an event is not split.
 var copyBuffers = sync.Pool{New: func() any { return new([64 << 10]byte) }}
 
 // relay gives the upstream's reply to the client.
 func (x *exchange) relay(reply *http.Response) {
 	defer reply.Body.Close()
-	x.tap.replyHeader(reply.StatusCode, reply.Header, time.Now())
+	x.tap.call(func(t Tap) { t.ReplyHeader(reply.StatusCode, reply.Header, time.Now()) })
 	announced := x.writeHeader(reply)
 
 	cause := x.copyBody(reply)
@@ -107,7 +108,7 @@ func (x *exchange) copyBody(reply *http.Response) error {
 func (x *exchange) deliver(client *http.ResponseController, piece []byte, last bool) bool {
 	tapped := len(piece) > 0
 	if tapped {
-		x.tap.replyBody(piece, time.Now())
+		x.tap.call(func(t Tap) { t.ReplyBody(piece, time.Now()) })
 	}
 	if x.filter != nil {
 		piece = x.filter(piece, last)
@@ -118,7 +119,7 @@ func (x *exchange) deliver(client *http.ResponseController, piece []byte, last b
 		ok = err == nil && flushed(client)
 	}
 	if tapped {
-		x.tap.delivered(time.Now())
+		x.tap.call(func(t Tap) { t.Delivered(time.Now()) })
 	}
 	return ok
 }
@@ -184,12 +185,5 @@ func (x *exchange) rewriteLocation(location string) string {
 
 // address returns a URL's host and port, with the scheme's port if it has none.
 func address(u *url.URL) string {
-	port := u.Port()
-	if port == "" {
-		port = "80"
-		if u.Scheme == "https" {
-			port = "443"
-		}
-	}
-	return net.JoinHostPort(u.Hostname(), port)
+	return net.JoinHostPort(u.Hostname(), cmp.Or(u.Port(), map[string]string{"http": "80", "https": "443"}[u.Scheme]))
 }

@@ -74,7 +74,8 @@ type upload struct {
 	tap    *guardedTap
 
 	begun, done, failed atomic.Bool
-	// mu is held over each read, so that the handler can take the body back.
+	// mu is held over each read, so that the handler can detach the body
+	// from the upstream's connection and read the rest itself.
 	mu       sync.Mutex
 	detached bool
 }
@@ -98,7 +99,7 @@ func (u *upload) read(p []byte) (int, error) {
 	u.begun.Store(true)
 	asked := time.Now()
 	n, err := u.source.Read(p)
-	u.tap.requestBody(p[:n], time.Since(asked))
+	u.tap.call(func(t Tap) { t.RequestBody(p[:n], time.Since(asked)) })
 	if errors.Is(err, io.EOF) {
 		u.done.Store(true)
 	} else if err != nil {

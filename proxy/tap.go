@@ -46,33 +46,11 @@ func (g *guardedTap) open(cfg *Config, r *http.Request, at time.Time) {
 	}
 }
 
-func (g *guardedTap) on() bool { return g.tap != nil && !g.off.Load() }
-
-func (g *guardedTap) requestBody(p []byte, waited time.Duration) {
-	if g.on() {
+// call runs f, which calls the tap, unless there is none or it has panicked.
+func (g *guardedTap) call(f func(Tap)) {
+	if g.tap != nil && !g.off.Load() {
 		defer g.recoverPanic()
-		g.tap.RequestBody(p, waited)
-	}
-}
-
-func (g *guardedTap) replyHeader(status int, header http.Header, at time.Time) {
-	if g.on() {
-		defer g.recoverPanic()
-		g.tap.ReplyHeader(status, header, at)
-	}
-}
-
-func (g *guardedTap) replyBody(p []byte, at time.Time) {
-	if g.on() {
-		defer g.recoverPanic()
-		g.tap.ReplyBody(p, at)
-	}
-}
-
-func (g *guardedTap) delivered(at time.Time) {
-	if g.on() {
-		defer g.recoverPanic()
-		g.tap.Delivered(at)
+		f(g.tap)
 	}
 }
 

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"maps"
 	"slices"
 	"time"
 )
@@ -40,13 +39,17 @@ func (ds *Dataset) Analyze(o Options) ([]*Group, error) {
 	if len(all) == 0 {
 		return nil, fmt.Errorf("%w: the input is empty", ErrNoRecords)
 	}
-	a, err := newAnalyzer(o, all)
-	if err != nil {
-		return nil, err
+	for _, s := range o.Steps {
+		if s.Concurrency < 1 || !s.To.After(s.From) {
+			return nil, fmt.Errorf("the step at concurrency %d needs a concurrency and a length above zero", s.Concurrency)
+		}
 	}
-	var groups []*Group
-	for _, d := range a.gather(all, names) {
-		groups = append(groups, a.describe(d))
+	if o.ColdStart = cmp.Or(o.ColdStart, DefaultColdStart); o.Warmup > 0 {
+		o.Since = Span(Where(all, o.inWindow)).From.Add(o.Warmup)
+	}
+	groups := o.group(all, names)
+	for _, g := range groups {
+		o.describe(g)
 	}
 	if len(groups) == 0 {
 		span := Span(all)
@@ -62,117 +65,81 @@ func (ds *Dataset) Analyze(o Options) ([]*Group, error) {
 	return groups, nil
 }
 
-// An analyzer is the options in the form in which they are applied.
-type analyzer struct {
-	Options
-	targets Targets
-}
-
-func newAnalyzer(o Options, all []*Sample) (*analyzer, error) {
-	o.ColdStart = cmp.Or(o.ColdStart, DefaultColdStart)
-	a := &analyzer{Options: o, targets: Targets{TPS: float32(o.TargetTPS), TTFT: float32(o.TargetTTFT.Seconds())}}
-	if o.Warmup > 0 {
-		a.Since = Span(Where(all, a.inWindow)).From.Add(o.Warmup)
-	}
-	for _, s := range o.Steps {
-		if s.Concurrency < 1 || !s.To.After(s.From) {
-			return nil, fmt.Errorf("the step at concurrency %d needs a concurrency and a length above zero", s.Concurrency)
-		}
-	}
-	return a, nil
-}
-
-func (a *analyzer) inWindow(s *Sample) bool {
-	if len(a.Steps) > 0 && !slices.ContainsFunc(a.Steps, func(step Step) bool { return step.Overlaps(s) }) {
+func (o *Options) inWindow(s *Sample) bool {
+	if len(o.Steps) > 0 && !slices.ContainsFunc(o.Steps, func(step Step) bool { return step.Overlaps(s) }) {
 		return false
 	}
-	if a.Since.IsZero() && a.Until.IsZero() {
+	if o.Since.IsZero() && o.Until.IsZero() {
 		return true
 	}
 	start := s.Start()
-	return !start.IsZero() && !start.Before(a.Since) && (a.Until.IsZero() || start.Before(a.Until))
+	return !start.IsZero() && !start.Before(o.Since) && (o.Until.IsZero() || start.Before(o.Until))
 }
 
-func (a *analyzer) cold(s *Sample) bool { return s.Cold(a.ColdStart) }
-func (a *analyzer) warm(s *Sample) bool { return !a.cold(s) }
+func (o *Options) cold(s *Sample) bool { return s.Cold(o.ColdStart) }
+func (o *Options) warm(s *Sample) bool { return !o.cold(s) }
 
-// groupSamples is the requests of one group, before its figures are worked out.
-type groupSamples struct {
-	upstream, model string
-	samples         []*Sample
-	instances       map[uint32]bool
-	curve           Curve
-	concurrencies   []float32
-	// shared is set if other models made tokens beside this one's requests.
-	shared bool
-}
-
-// gather sorts the requests in the window into groups. Those outside it still
-// count as load on their engine.
-func (a *analyzer) gather(all []*Sample, names []series) []*groupSamples {
-	groups, engines := map[series]*groupSamples{}, map[series]*[]*Sample{}
-	groupOf, engineOf := make([]*groupSamples, len(names)), make([]*[]*Sample, len(names))
-	for i, n := range names {
-		group, engine := series{upstream: n.upstream, model: n.model}, series{instance: n.instance, upstream: n.upstream}
-		if groups[group] == nil {
-			groups[group] = &groupSamples{upstream: n.upstream, model: n.model, instances: map[uint32]bool{}}
-		}
-		if engines[engine] == nil {
-			engines[engine] = new([]*Sample)
-		}
-		groupOf[i], engineOf[i] = groups[group], engines[engine]
-	}
+// group sorts the requests in the window into groups, and builds their curves.
+// Requests outside the window still count as load on their engine.
+func (o *Options) group(all []*Sample, names []series) (groups []*Group) {
+	byModel, byEngine := map[series]*Group{}, map[series][]*Sample{}
+	groupOf := make([]*Group, len(names)) // by series
 	for _, s := range all {
-		*engineOf[s.Series] = append(*engineOf[s.Series], s)
-		if d := groupOf[s.Series]; a.inWindow(s) {
-			d.samples, d.instances[s.Series] = append(d.samples, s), true
+		n := names[s.Series]
+		engine, model := series{instance: n.instance, upstream: n.upstream}, series{upstream: n.upstream, model: n.model}
+		if byEngine[engine] = append(byEngine[engine], s); !o.inWindow(s) {
+			continue
 		}
+		if byModel[model] == nil {
+			byModel[model] = &Group{Upstream: n.upstream, Model: n.model}
+			groups = append(groups, byModel[model])
+		}
+		if groupOf[s.Series] == nil {
+			groupOf[s.Series] = byModel[model]
+			groupOf[s.Series].Instances++
+		}
+		groupOf[s.Series].Samples = append(groupOf[s.Series].Samples, s)
 	}
-	for _, samples := range engineOf { // in a fixed order, so that sums round alike
-		AttributeEngineTime(*samples, func(s *Sample, share EngineTime) {
-			if d := groupOf[s.Series]; a.inWindow(s) && a.warm(s) {
-				d.curve.Add(s, share)
-				d.concurrencies = append(d.concurrencies, float32(share.Concurrency))
-				d.shared = d.shared || share.OtherTokens >= 1
+	for _, n := range names { // in a fixed order, so that sums round alike
+		engine := series{instance: n.instance, upstream: n.upstream}
+		AttributeEngineTime(byEngine[engine], func(s *Sample, share EngineTime) {
+			if g := groupOf[s.Series]; o.inWindow(s) && o.warm(s) {
+				g.Curve.Add(s, share)
+				g.concurrencies = append(g.concurrencies, float32(share.Concurrency))
+				g.SharedEngine = g.SharedEngine || share.OtherTokens >= 1
 			}
 		})
-		*samples = nil
+		delete(byEngine, engine)
 	}
-	return slices.DeleteFunc(slices.Collect(maps.Values(groups)), func(d *groupSamples) bool { return len(d.samples) == 0 })
+	return groups
 }
 
-func (a *analyzer) describe(d *groupSamples) *Group {
-	warm, span := Where(d.samples, a.warm), Span(d.samples)
-	targets := a.targets.For(d.samples[len(d.samples)-1])
-	g := &Group{
-		Upstream: d.upstream, Model: d.model, Instances: len(d.instances), From: span.From, To: span.To,
-		TargetTPS: Round(float64(targets.TPS)), TargetTTFTSeconds: Round(float64(targets.TTFT)),
-		Counts: CountsOf(d.samples, a.targets), Speeds: SpeedsOf(warm),
-		Concurrency: PercentilesOfValues(d.concurrencies),
-		Basis: Basis{
-			Samples: d.samples, Warm: warm, WarmSpeed: a.targets.JudgeSpeed(warm), Stepped: len(a.Steps) > 0,
-			Untimed:        Count(d.samples, func(s *Sample) bool { return !s.Timed() }),
-			TargetsChanged: slices.ContainsFunc(d.samples, func(s *Sample) bool { return a.targets.For(s) != targets }),
-			SharedEngine:   d.shared, OnCurve: d.curve.Requests, Assumed: d.curve.Assumed,
-		},
-	}
+// describe works out a group's figures from its samples and its curve.
+func (o *Options) describe(g *Group) {
+	targets := Targets{TPS: float32(o.TargetTPS), TTFT: float32(o.TargetTTFT.Seconds())}
+	span, last := Span(g.Samples), targets.For(g.Samples[len(g.Samples)-1])
+	g.From, g.To, g.TargetTPS, g.TargetTTFTSeconds = span.From, span.To, Round(float64(last.TPS)), Round(float64(last.TTFT))
+	g.TargetsChanged = slices.ContainsFunc(g.Samples, func(s *Sample) bool { return targets.For(s) != last })
+	g.Untimed = Count(g.Samples, func(s *Sample) bool { return !s.Timed() })
+	g.Warm, g.Stepped = Where(g.Samples, o.warm), len(o.Steps) > 0
+	g.Counts, g.Speeds, g.WarmSpeed = CountsOf(g.Samples, targets), SpeedsOf(g.Warm), targets.JudgeSpeed(g.Warm)
+	g.Concurrency = PercentilesOfValues(g.concurrencies)
 	if g.Stepped {
-		g.Throughput = StepThroughput(d.samples, a.Steps, a.targets)
-		g.ByConcurrency = StepLevels(warm, a.Steps, a.targets)
+		g.Throughput = StepThroughput(g.Samples, o.Steps, targets)
+		g.ByConcurrency = StepLevels(g.Warm, o.Steps, targets)
 	} else {
-		g.Throughput = ThroughputOf(d.samples, a.targets)
-		g.ByConcurrency = d.curve.Levels(a.targets)
+		g.Throughput = ThroughputOf(g.Samples, targets)
+		g.ByConcurrency = g.Curve.Levels(targets)
 	}
 	g.Limits = LimitsOf(g.ByConcurrency)
-	if cold := Where(d.samples, a.cold); len(cold) > 0 {
+	if cold := Where(g.Samples, o.cold); len(cold) > 0 {
 		load := PercentilesOf(cold, func(s *Sample) float32 { return s.Load })
 		g.ColdStarts = &ColdStarts{len(cold), load, PercentilesOf(cold, TTFT)}
 	}
-	if a.MemoryGBPerS > 0 && a.ModelGB > 0 {
-		g.CeilingTPS = Ratio(a.MemoryGBPerS, a.ModelGB)
+	if o.MemoryGBPerS > 0 && o.ModelGB > 0 {
+		g.CeilingTPS = Ratio(o.MemoryGBPerS, o.ModelGB)
 		if g.OutputTPS != nil {
-			g.CeilingShare = Ratio(g.OutputTPS.P50, a.MemoryGBPerS/a.ModelGB)
+			g.CeilingShare = Ratio(g.OutputTPS.P50, o.MemoryGBPerS/o.ModelGB)
 		}
 	}
-	return g
 }

@@ -76,24 +76,24 @@ func metrics() []*metric {
 	const ttftNoise = 0.01
 	return []*metric{
 		{name: "output_tps.p50", label: "Speed P50, tokens/s", unit: Rate, worse: -1,
-			value: func(g *Group) *float64 { return g.OutputTPS.Median() }},
+			value: func(g *Group) *float64 { return g.OutputTPS.At(50) }},
 		{name: "output_tps.p5", label: "Speed P5, tokens/s", unit: Rate, worse: -1,
-			value: func(g *Group) *float64 { return g.OutputTPS.LowTail() }},
+			value: func(g *Group) *float64 { return g.OutputTPS.At(5) }},
 		{name: "ttft_s.p50", label: "TTFT P50", unit: Seconds, worse: 1, noise: ttftNoise,
-			value: func(g *Group) *float64 { return g.TTFT.Median() }},
+			value: func(g *Group) *float64 { return g.TTFT.At(50) }},
 		{name: "ttft_s.p95", label: "TTFT P95", unit: Seconds, worse: 1, noise: ttftNoise,
-			value: func(g *Group) *float64 { return g.TTFT.HighTail() }},
+			value: func(g *Group) *float64 { return g.TTFT.At(95) }},
 		{name: "served_share", label: "Requests that did not fail", unit: Share, worse: -1,
 			value: func(g *Group) *float64 { return Ratio(g.Requests-g.Failed, g.Requests) }},
 		{name: "capacity_tps", label: "Capacity, tokens/s", unit: Rate, worse: -1, optional: true, value: provenCapacity},
 		{name: "aggregate_tps", label: "Aggregate, tokens/s", unit: Rate,
 			value: func(g *Group) *float64 { return g.AggregateTPS }},
 		{name: "input_tokens.p50", label: "Prompt P50, tokens", unit: Amount,
-			value: func(g *Group) *float64 { return g.InputTokens.Median() }},
+			value: func(g *Group) *float64 { return g.InputTokens.At(50) }},
 		{name: "output_tokens.p50", label: "Answer P50, tokens", unit: Amount,
-			value: func(g *Group) *float64 { return g.OutputTokens.Median() }},
+			value: func(g *Group) *float64 { return g.OutputTokens.At(50) }},
 		{name: "concurrency.p50", label: "Concurrency P50", unit: Amount,
-			value: func(g *Group) *float64 { return g.Concurrency.Median() }},
+			value: func(g *Group) *float64 { return g.Concurrency.At(50) }},
 		{name: "requests", label: "Requests", unit: Amount,
 			value: func(g *Group) *float64 { return new(float64(g.Requests)) }},
 	}
@@ -122,16 +122,11 @@ func Compare(run, baseline []*Group, limit *float64) (c Comparison) {
 }
 
 // only returns the group that is like g, if there is just one.
-func only(groups []*Group, g *Group, alike func(a, b *Group) bool) (found *Group) {
-	for _, other := range groups {
-		if alike(g, other) {
-			if found != nil {
-				return nil
-			}
-			found = other
-		}
+func only(groups []*Group, g *Group, alike func(a, b *Group) bool) *Group {
+	if found := slices.DeleteFunc(slices.Clone(groups), func(other *Group) bool { return !alike(g, other) }); len(found) == 1 {
+		return found[0]
 	}
-	return found
+	return nil
 }
 
 func pair(g, baseline *Group, limit *float64) Pair {

@@ -10,17 +10,13 @@ import (
 // A Dataset holds requests at 64 bytes each. The zero value is empty, and it is
 // safe for concurrent use.
 type Dataset struct {
-	mu sync.Mutex // guards the rest
-	// blocks never move, so growing does not hold two copies.
-	blocks  [][]Sample
-	count   int
+	mu      sync.Mutex // guards the rest
+	samples []*Sample
 	series  []series
 	numbers map[series]uint32
 }
 
 type series struct{ instance, upstream, model string }
-
-const blockSize = 4096
 
 // Add takes a record, and does not keep it. It suits [meter.Observer].
 func (ds *Dataset) Add(r *meter.Record) {
@@ -37,29 +33,20 @@ func (ds *Dataset) Add(r *meter.Record) {
 		ds.numbers[key], ds.series = number, append(ds.series, key)
 	}
 	sample.Series = number
-	if ds.count%blockSize == 0 {
-		ds.blocks = append(ds.blocks, make([]Sample, blockSize))
-	}
-	ds.blocks[ds.count/blockSize][ds.count%blockSize] = sample
-	ds.count++
+	ds.samples = append(ds.samples, &sample)
 }
 
 // Len returns the number of records.
 func (ds *Dataset) Len() int {
-	ds.mu.Lock()
-	defer ds.mu.Unlock()
-	return ds.count
+	all, _ := ds.snapshot()
+	return len(all)
 }
 
 // snapshot returns what has been added so far. Nothing in it changes later.
 func (ds *Dataset) snapshot() ([]*Sample, []series) {
 	ds.mu.Lock()
 	defer ds.mu.Unlock()
-	all := make([]*Sample, ds.count)
-	for i := range all {
-		all[i] = &ds.blocks[i/blockSize][i%blockSize]
-	}
-	return all, ds.series
+	return ds.samples, ds.series
 }
 
 // Level describes one step of a load test, without analysing anything else.

@@ -2,7 +2,6 @@ package analysis
 
 import (
 	"cmp"
-	"container/heap"
 	"math"
 	"slices"
 )
@@ -24,21 +23,30 @@ type EngineTime struct {
 }
 
 // AttributeEngineTime calls visit with the engine time of each request that
-// generates and has a duration. The samples must be those of one engine, and are reordered.
+// generates and has a duration. The samples must be those of one engine.
 func AttributeEngineTime(samples []*Sample, visit func(*Sample, EngineTime)) {
-	slices.SortFunc(samples, func(a, b *Sample) int { return cmp.Compare(a.start, b.start) })
-	e := engineReplay{models: map[uint32]*modelLoad{}, visit: visit}
+	var byStart []*Sample
 	for _, s := range samples {
 		switch {
 		case s.Is(InputOnly), micros(s.Duration) <= 0:
 		case s.Timed():
-			e.finishUntil(s.start)
-			e.begin(s)
+			byStart = append(byStart, s)
 		case s.Concurrency > 0:
 			visit(s, assumedEngineTime(s))
 		}
 	}
-	e.finishUntil(math.MaxInt64)
+	slices.SortFunc(byStart, func(a, b *Sample) int { return cmp.Compare(a.start, b.start) })
+	byEnd := slices.Clone(byStart)
+	slices.SortFunc(byEnd, func(a, b *Sample) int { return cmp.Compare(a.end(), b.end()) })
+
+	e, atStart := engineReplay{models: map[uint32]*modelLoad{}}, map[*Sample]integrals{}
+	for _, s := range byEnd {
+		for ; len(byStart) > 0 && byStart[0].start < s.end(); byStart = byStart[1:] {
+			atStart[byStart[0]] = e.change(byStart[0], byStart[0].start, 1)
+		}
+		visit(s, engineTimeBetween(s, atStart[s], e.change(s, s.end(), -1)))
+		delete(atStart, s)
+	}
 }
 
 func assumedEngineTime(s *Sample) EngineTime {
@@ -52,8 +60,6 @@ type engineReplay struct {
 	load
 	requestSeconds, tokens float64
 	models                 map[uint32]*modelLoad
-	running                byEnd
-	visit                  func(*Sample, EngineTime)
 }
 
 type load struct {
@@ -68,14 +74,11 @@ type modelLoad struct {
 	seconds, otherTokens float64 // for each request in flight
 }
 
-type runningRequest struct {
-	sample                               *Sample
-	end                                  int64
-	requestSeconds, seconds, otherTokens float64 // at its start
-}
+// integrals are the running sums at one moment, as one model's requests see them.
+type integrals struct{ requestSeconds, seconds, otherTokens float64 }
 
 // change brings the integrals up to a time, at which s starts (1) or ends (-1).
-func (e *engineReplay) change(s *Sample, at int64, by int) *modelLoad {
+func (e *engineReplay) change(s *Sample, at int64, by int) integrals {
 	elapsed := float64(at-e.asOf) / 1e6
 	e.requestSeconds += float64(e.requests) * elapsed
 	e.tokens += e.tps * elapsed
@@ -98,7 +101,7 @@ func (e *engineReplay) change(s *Sample, at int64, by int) *modelLoad {
 			l.tps = 0 // rounding must not run on through idle time
 		}
 	}
-	return m
+	return integrals{e.requestSeconds, m.seconds, m.otherTokens}
 }
 
 // servedTokens is the request's tokens, unless it failed.
@@ -109,45 +112,19 @@ func (s *Sample) servedTokens() float64 {
 	return orZero(s.Output)
 }
 
-func (e *engineReplay) begin(s *Sample) {
-	m := e.change(s, s.start, 1)
-	e.running = append(e.running, runningRequest{s, s.end(), e.requestSeconds, m.seconds, m.otherTokens})
-	heap.Fix(&e.running, len(e.running)-1)
-}
+// tolerance is how far a concurrency worked out here may be from the recorded one.
+const tolerance = 0.03
 
-// agreement is how far a concurrency worked out here may be from the recorded one.
-const agreement = 0.03
-
-func (e *engineReplay) finishUntil(at int64) {
-	for len(e.running) > 0 && e.running[0].end <= at {
-		r := e.running[0]
-		heap.Pop(&e.running)
-		s := r.sample
-		m := e.change(s, r.end, -1)
-		share := EngineTime{
-			Concurrency: (e.requestSeconds - r.requestSeconds) / (float64(r.end-s.start) / 1e6),
-			Seconds:     m.seconds - r.seconds, OtherTokens: max(m.otherTokens-r.otherTokens, 0),
-		}
-		switch recorded := float64(s.Concurrency); {
-		case !Known(s.Concurrency), math.Abs(share.Concurrency-recorded) <= agreement*recorded:
-		case share.Concurrency < recorded && share.OtherTokens >= 1:
-			share = EngineTime{recorded, share.Seconds * share.Concurrency / recorded, share.OtherTokens, true}
-		default:
-			share = assumedEngineTime(s)
-		}
-		e.visit(s, share)
+func engineTimeBetween(s *Sample, start, end integrals) EngineTime {
+	t := EngineTime{
+		Concurrency: (end.requestSeconds - start.requestSeconds) / (float64(s.end()-s.start) / 1e6),
+		Seconds:     end.seconds - start.seconds, OtherTokens: max(end.otherTokens-start.otherTokens, 0),
 	}
-}
-
-// byEnd is a heap. Its users append and read the top themselves, which saves an
-// allocation for each request.
-type byEnd []runningRequest
-
-func (h byEnd) Len() int           { return len(h) }
-func (h byEnd) Less(i, j int) bool { return h[i].end < h[j].end }
-func (h byEnd) Swap(i, j int)      { h[i], h[j] = h[j], h[i] }
-func (h *byEnd) Push(v any)        { *h = append(*h, v.(runningRequest)) }
-func (h *byEnd) Pop() any {
-	*h = (*h)[:len(*h)-1]
-	return nil
+	switch recorded := float64(s.Concurrency); {
+	case !Known(s.Concurrency), math.Abs(t.Concurrency-recorded) <= tolerance*recorded:
+		return t
+	case t.Concurrency < recorded && t.OtherTokens >= 1:
+		return EngineTime{recorded, t.Seconds * t.Concurrency / recorded, t.OtherTokens, true}
+	}
+	return assumedEngineTime(s)
 }

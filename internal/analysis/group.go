@@ -44,8 +44,9 @@ type Basis struct {
 	TargetsChanged bool
 	// SharedEngine is set if other models made tokens during these requests.
 	SharedEngine bool
-	// Of the OnCurve requests that make up the curve, Assumed had such an [EngineTime].
-	OnCurve, Assumed int
+	Curve        Curve
+
+	concurrencies []float32
 }
 
 // ColdStarts is the requests that waited for their model to load.

@@ -21,12 +21,9 @@ type Percentiles struct {
 
 // PercentilesOf returns nil if no sample has the measure.
 func PercentilesOf(samples []*Sample, measure Measure) *Percentiles {
-	var values []float32
-	for i, s := range samples {
+	values := make([]float32, 0, len(samples))
+	for _, s := range samples {
 		if v := measure(s); Known(v) {
-			if values == nil {
-				values = make([]float32, 0, len(samples)-i)
-			}
 			values = append(values, v)
 		}
 	}
@@ -71,26 +68,10 @@ func Ratio[T int | float64](a, b T) *float64 {
 	return new(Round(float64(a) / float64(b)))
 }
 
-// Median returns P50, or nil if p is.
-func (p *Percentiles) Median() *float64 {
+// At returns P5, P50 or P95, or nil if p is nil.
+func (p *Percentiles) At(percentile int) *float64 {
 	if p == nil {
 		return nil
 	}
-	return &p.P50
-}
-
-// LowTail returns P5, or nil if p is.
-func (p *Percentiles) LowTail() *float64 {
-	if p == nil {
-		return nil
-	}
-	return &p.P5
-}
-
-// HighTail returns P95, or nil if p is.
-func (p *Percentiles) HighTail() *float64 {
-	if p == nil {
-		return nil
-	}
-	return &p.P95
+	return map[int]*float64{5: &p.P5, 50: &p.P50, 95: &p.P95}[percentile]
 }

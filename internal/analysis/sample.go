@@ -189,19 +189,9 @@ func Speed(s *Sample) float32 {
 // TTFT is the time to a request's first token.
 func TTFT(s *Sample) float32 { return s.TTFT }
 
-// Where returns the samples that pass a test. It may share their storage.
+// Where returns the samples that pass a test.
 func Where(samples []*Sample, keep func(*Sample) bool) []*Sample {
-	n := Count(samples, keep)
-	if n == len(samples) {
-		return samples
-	}
-	kept := make([]*Sample, 0, n)
-	for _, s := range samples {
-		if keep(s) {
-			kept = append(kept, s)
-		}
-	}
-	return kept
+	return slices.DeleteFunc(slices.Clone(samples), func(s *Sample) bool { return !keep(s) })
 }
 
 // Count returns how many samples pass a test.

@@ -46,12 +46,11 @@ func (t Targets) JudgeTTFT(samples []*Sample) Objective { return judge(samples, 
 
 func judge(samples []*Sample, verdictOf func(*Sample) slo.Verdict) (o Objective) {
 	for _, s := range samples {
-		verdict := verdictOf(s)
-		if verdict != slo.NotJudged {
+		switch verdictOf(s) {
+		case slo.Met:
 			o.Judged++
-		}
-		if verdict == slo.Missed {
-			o.Missed++
+		case slo.Missed:
+			o.Judged, o.Missed = o.Judged+1, o.Missed+1
 		}
 	}
 	return o

@@ -1,6 +1,9 @@
 package analysis
 
-import "time"
+import (
+	"math"
+	"time"
+)
 
 // A TokenSpan is tokens that came evenly over a span of time. A record does not say
 // when each one came, so this is how they are shared between windows.
@@ -39,18 +42,13 @@ func (f TokenSpan) between(from, to int64) float64 {
 // Span returns the window from the earliest start to the latest end. It is zero
 // if no sample is timed.
 func Span(samples []*Sample) Window {
-	var from, to int64
-	found := false
+	from, to := int64(math.MaxInt64), int64(math.MinInt64)
 	for _, s := range samples {
-		if !s.Timed() {
-			continue
+		if s.Timed() {
+			from, to = min(from, s.start), max(to, s.end())
 		}
-		if !found {
-			from, to, found = s.start, s.end(), true
-		}
-		from, to = min(from, s.start), max(to, s.end())
 	}
-	if !found {
+	if from > to {
 		return Window{}
 	}
 	return Window{time.UnixMicro(from).UTC(), time.UnixMicro(to).UTC()}

@@ -3,6 +3,9 @@ package records
 import (
 	"fmt"
 	"math"
+	"reflect"
+	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -20,8 +23,7 @@ type parser struct {
 
 // An object is what has been found so far in the current JSON object.
 type object struct {
-	record  meter.Record
-	version int64
+	record meter.Record
 	// isRecord is set by a field that only a record has, and isLog by one that
 	// only a log entry has.
 	isRecord, isLog bool
@@ -31,20 +33,15 @@ type object struct {
 
 func newParser() *parser {
 	p := new(parser)
-	p.scanner.Init(jsonscan.Compile(fields()), p)
+	p.scanner.Init(schema(), p)
 	return p
-}
-
-func (p *parser) reset() {
-	p.scanner.Reset()
-	p.object, p.wrapped = object{}, p.wrapped[:0]
-	p.record.DurationSeconds = math.NaN()
 }
 
 // begin reads an object from the opening brace that text starts with, and
 // returns how much it used.
 func (p *parser) begin(text []byte) (int, jsonscan.Status) {
-	p.reset()
+	p.scanner.Reset()
+	p.object, p.wrapped = object{record: meter.Record{DurationSeconds: math.NaN()}}, p.wrapped[:0]
 	return p.resume(text)
 }
 
@@ -54,7 +51,7 @@ func (p *parser) resume(text []byte) (int, jsonscan.Status) {
 	return used, p.scanner.Status()
 }
 
-// finish returns the record, which is valid until the next reset.
+// finish returns the record, which is valid until the next begin.
 func (p *parser) finish() *meter.Record {
 	if r := &p.record; !p.hasStreamed {
 		r.Streamed = r.TTFTSeconds != nil || r.OutputTPS != nil && r.RateSource != meter.RateEngine
@@ -65,27 +62,45 @@ func (p *parser) finish() *meter.Record {
 // maxValue is far over any real count, rate or time, and keeps sums finite.
 const maxValue = 1e9
 
-type (
-	record = meter.Record
-	field  = jsonscan.Field[parser]
+// readFields are those of [meter.Record] that the analysis uses. An object is a
+// record if it has one of markerFields.
+var (
+	markerFields = []string{"duration_s", "output_tokens", "output_tps", "ttft_s"}
+	readFields   = append(strings.Fields(`v time instance upstream model endpoint status outcome streamed retry
+		input_tokens cached_tokens token_source load_s decode_tps prompt_tps concurrency
+		rate_source prompt_rate_source no_rate target_tps target_ttft_s slo_ttft`), markerFields...)
 )
 
-// checked makes a field from a function that takes its value, or refuses it. A
-// null is unknown, as if the field were left out.
-func checked(name, want string, take func(*parser, jsonscan.Value) bool) field {
-	marksRecord := name == "duration_s" || name == "output_tokens" || name == "output_tps" || name == "ttft_s"
-	return field{Value: func(p *parser, v jsonscan.Value) {
+var schema = sync.OnceValue(func() *jsonscan.Schema[parser] {
+	fields := jsonscan.Fields[parser]{"msg": {Value: func(p *parser, _ jsonscan.Value) { p.isLog = true }}}
+	// Where Docker's json-file driver, journald and log shippers put a line.
+	for _, name := range []string{"log", "MESSAGE", "message"} {
+		fields[name] = jsonscan.Field[parser]{Text: func(p *parser, text []byte) {
+			p.isLog, p.wrapped = true, append(p.wrapped, text[:min(len(text), bufferSize-len(p.wrapped))]...)
+		}}
+	}
+	for f := range reflect.TypeFor[meter.Record]().Fields() {
+		if name, _, _ := strings.Cut(f.Tag.Get("json"), ","); slices.Contains(readFields, name) {
+			fields[name] = recordField(name, f.Index[0])
+		}
+	}
+	return jsonscan.Compile(fields)
+})
+
+// recordField reads the record's field with this name and index. A null is
+// unknown, as if the field were left out.
+func recordField(name string, index int) jsonscan.Field[parser] {
+	isMarker := slices.Contains(markerFields, name)
+	return jsonscan.Field[parser]{Value: func(p *parser, v jsonscan.Value) {
 		if v.IsWord("null") {
 			return
 		}
-		p.isRecord = p.isRecord || marksRecord
-		if take(p, v) || p.fault != "" {
-			return
-		}
-		switch v.Kind {
-		case jsonscan.Word:
+		p.isRecord, p.hasStreamed = p.isRecord || isMarker, p.hasStreamed || name == "streamed"
+		switch want, ok := store(reflect.ValueOf(&p.record).Elem().Field(index), v); {
+		case ok, p.fault != "":
+		case v.Kind == jsonscan.Word:
 			p.fault = fmt.Sprintf("%s is %.40s, not %s", name, v.Raw, want)
-		case jsonscan.String:
+		case v.Kind == jsonscan.String:
 			p.fault = fmt.Sprintf("%s is the text %.40q, not %s", name, v.Str(), want)
 		default:
 			p.fault = fmt.Sprintf("%s is not %s", name, want)
@@ -93,95 +108,31 @@ func checked(name, want string, take func(*parser, jsonscan.Value) bool) field {
 	}}
 }
 
-var fields = sync.OnceValue(func() jsonscan.Fields[parser] {
-	fields := jsonscan.Fields[parser]{}
-	add := func(name, want string, take func(*parser, jsonscan.Value) bool) {
-		fields[name] = checked(name, want, take)
+// store sets a field. It returns what the value should be, and whether it is.
+func store(field reflect.Value, v jsonscan.Value) (want string, ok bool) {
+	if field.Kind() == reflect.Pointer {
+		field.Set(reflect.New(field.Type().Elem()))
+		field = field.Elem()
 	}
-
-	for name, set := range map[string]func(*record, *float64){
-		"duration_s":    func(r *record, v *float64) { r.DurationSeconds = *v },
-		"ttft_s":        func(r *record, v *float64) { r.TTFTSeconds = v },
-		"load_s":        func(r *record, v *float64) { r.LoadSeconds = v },
-		"output_tps":    func(r *record, v *float64) { r.OutputTPS = v },
-		"decode_tps":    func(r *record, v *float64) { r.DecodeTPS = v },
-		"prompt_tps":    func(r *record, v *float64) { r.PromptTPS = v },
-		"concurrency":   func(r *record, v *float64) { r.Concurrency = v },
-		"target_tps":    func(r *record, v *float64) { r.TargetTPS = *v },
-		"target_ttft_s": func(r *record, v *float64) { r.TargetTTFTSeconds = *v },
-	} {
-		add(name, "a number from 0 to 1e9", func(p *parser, v jsonscan.Value) bool {
-			f, ok := v.Float()
-			if ok = ok && f >= 0 && f <= maxValue; ok {
-				set(&p.record, &f)
-			}
-			return ok
-		})
+	switch field.Kind() {
+	case reflect.Float64:
+		f, ok := v.Float()
+		field.SetFloat(f)
+		return "a number from 0 to 1e9", ok && f >= 0 && f <= maxValue
+	case reflect.Int:
+		n, ok := v.Uint()
+		field.SetInt(n)
+		return "a count", ok && n <= maxValue
+	case reflect.String:
+		field.SetString(v.Str())
+		return "text", v.Kind == jsonscan.String
+	case reflect.Bool:
+		field.SetBool(v.IsWord("true"))
+		return "true or false", field.Bool() || v.IsWord("false")
 	}
-	for name, set := range map[string]func(*record, *int){
-		"status":        func(r *record, n *int) { r.Status = *n },
-		"retry":         func(r *record, n *int) { r.Retry = n },
-		"input_tokens":  func(r *record, n *int) { r.InputTokens = n },
-		"cached_tokens": func(r *record, n *int) { r.CachedTokens = n },
-		"output_tokens": func(r *record, n *int) { r.OutputTokens = n },
-	} {
-		add(name, "a count", func(p *parser, v jsonscan.Value) bool {
-			n, ok := v.Uint()
-			if ok = ok && n <= maxValue; ok {
-				set(&p.record, new(int(n)))
-			}
-			return ok
-		})
-	}
-	for name, set := range map[string]func(*record, string){
-		"instance":           func(r *record, s string) { r.Instance = s },
-		"upstream":           func(r *record, s string) { r.Upstream = s },
-		"model":              func(r *record, s string) { r.Model = s },
-		"endpoint":           func(r *record, s string) { r.Endpoint = s },
-		"outcome":            func(r *record, s string) { r.Outcome = meter.Outcome(s) },
-		"token_source":       func(r *record, s string) { r.TokenSource = meter.TokenSource(s) },
-		"rate_source":        func(r *record, s string) { r.RateSource = meter.RateSource(s) },
-		"prompt_rate_source": func(r *record, s string) { r.PromptRateSource = meter.PromptRateSource(s) },
-		"no_rate":            func(r *record, s string) { r.NoRate = meter.NoRate(s) },
-		"slo_ttft":           func(r *record, s string) { r.TTFTVerdict = meter.Verdict(s) },
-	} {
-		add(name, "text", func(p *parser, v jsonscan.Value) bool {
-			if v.Kind == jsonscan.String {
-				set(&p.record, v.Str())
-			}
-			return v.Kind == jsonscan.String
-		})
-	}
-	add("v", "a version number", func(p *parser, v jsonscan.Value) (ok bool) {
-		p.version, ok = v.Uint()
-		return ok
-	})
-	add("time", "a time such as 2026-01-02T15:04:05Z", (*parser).takeTime)
-	add("streamed", "true or false", func(p *parser, v jsonscan.Value) bool {
-		p.record.Streamed, p.hasStreamed = v.IsWord("true"), true
-		return p.record.Streamed || v.IsWord("false")
-	})
-
-	fields["msg"] = field{Value: func(p *parser, _ jsonscan.Value) { p.isLog = true }}
-	// Where Docker's json-file driver, journald and log shippers put a line.
-	for _, name := range []string{"log", "MESSAGE", "message"} {
-		fields[name] = field{Text: func(p *parser, text []byte) {
-			p.isLog, p.wrapped = true, append(p.wrapped, text[:min(len(text), bufferSize-len(p.wrapped))]...)
-		}}
-	}
-	return fields
-})
-
-func (p *parser) takeTime(v jsonscan.Value) bool {
-	if v.Kind != jsonscan.String {
-		return false
-	}
-	t := &p.record.Time
-	err := t.UnmarshalText(v.Raw)
-	if err != nil {
-		*t, err = ParseTime(v.Str())
-	}
-	return err == nil && (t.IsZero() || t.Unix() >= 0 && t.Unix() < 100*maxValue)
+	t, err := ParseTime(v.Str())
+	field.Set(reflect.ValueOf(t))
+	return "a time such as 2026-01-02T15:04:05Z", err == nil && (t.IsZero() || t.Unix() >= 0 && t.Unix() < 100*maxValue)
 }
 
 // ParseTime reads RFC 3339, and its usual relatives: with a space for the T,

@@ -158,9 +158,9 @@ func (r *fileReader) scan(rest []byte, endsLine bool) error {
 // a log entry.
 func (r *fileReader) take(p *parser) error {
 	switch {
-	case p.version > meter.RecordVersion && !p.isLog:
+	case p.record.V > meter.RecordVersion && !p.isLog:
 		return fmt.Errorf("the record is of version %d, and this tpsproxy reads up to version %d: use a newer tpsproxy",
-			p.version, meter.RecordVersion)
+			p.record.V, meter.RecordVersion)
 	case p.isRecord && p.fault != "":
 		r.damaged(p.fault)
 	case p.isRecord:
@@ -181,7 +181,7 @@ func (r *fileReader) take(p *parser) error {
 
 // abandon gives up on an object that does not end as JSON should.
 func (r *fileReader) abandon(p *parser) {
-	if r.open = false; p.isRecord || p.version > 0 && !p.isLog {
+	if r.open = false; p.isRecord || p.record.V > 0 && !p.isLog {
 		r.damaged("it is cut short or is not valid JSON")
 	}
 	r.skipPending()

@@ -3,6 +3,7 @@ package server
 import (
 	"crypto/sha256"
 	"crypto/subtle"
+	"fmt"
 	"io"
 	"net/http"
 	"net/http/pprof"
@@ -14,6 +15,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus/collectors"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
+	"github.com/tpsproxy/tpsproxy/internal/config"
 	"github.com/tpsproxy/tpsproxy/internal/ui/live"
 )
 
@@ -94,4 +96,19 @@ func requireToken(token string, next http.Handler) http.Handler {
 		}
 		next.ServeHTTP(w, r)
 	})
+}
+
+// CheckHealth asks /healthz of the proxy with these settings on this machine. It is
+// for an image that has no curl.
+func CheckHealth(cfg *config.Settings) error {
+	client := http.Client{Timeout: 3 * time.Second, Transport: &http.Transport{DisableKeepAlives: true}}
+	reply, err := client.Get("http://" + localAddress(string(cfg.AdminListen)) + "/healthz")
+	if err != nil {
+		return err
+	}
+	defer reply.Body.Close()
+	if reply.StatusCode != http.StatusOK {
+		return fmt.Errorf("/healthz answered %s", reply.Status)
+	}
+	return nil
 }

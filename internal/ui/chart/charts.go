@@ -63,28 +63,21 @@ func (p *plot) addTarget(s Set, vertical bool) {
 	}
 }
 
-// addPercentiles adds a set's median and one of its tails.
-func (p *plot) addPercentiles(s Set, xs []float64, all []*analysis.Percentiles, tail func(*analysis.Percentiles) float64) {
+// addPercentiles adds a set's median and its P5 or P95.
+func (p *plot) addPercentiles(s Set, xs []float64, all []*analysis.Percentiles, tail int) {
 	median, edge := series{shape: line, colour: s.Colour}, series{shape: dashed, colour: s.Colour}
 	for i, percentiles := range all {
 		if percentiles != nil {
 			median.points = append(median.points, point{xs[i], percentiles.P50})
-			edge.points = append(edge.points, point{xs[i], tail(percentiles)})
+			edge.points = append(edge.points, point{xs[i], *percentiles.At(tail)})
 		}
 	}
 	median.marked = len(median.points) <= 12
-	p.series = append(p.series, edge, median)
+	p.series, p.tail = append(p.series, edge, median), tail
 	p.addLegend(s)
 }
 
-func p5(s *analysis.Percentiles) float64  { return s.P5 }
-func p95(s *analysis.Percentiles) float64 { return s.P95 }
-
-func (p *plot) explainLines(tail string) {
-	p.legend = append(p.legend, legendEntry{"P50", "stroke"}, legendEntry{tail, "stroke dashed"})
-}
-
-func (p *plot) overTime(s Set, period Period, measure analysis.Measure, tail func(*analysis.Percentiles) float64) {
+func (p *plot) overTime(s Set, period Period, measure analysis.Measure, tail int) {
 	// A bucket needs several requests for its tail to differ from its median.
 	buckets := period.Split(min(max(len(s.Samples)/20, 16), 48))
 	all := buckets.Percentiles(s.Samples, measure)
@@ -99,10 +92,9 @@ func (p *plot) overTime(s Set, period Period, measure analysis.Measure, tail fun
 func SpeedOverTime(sets []Set, period Period) template.HTML {
 	p := plot{title: "Speed over time", subtitle: "per request", x: period.axis(), y: axis{label: speedLabel}, empty: noSpeed}
 	for _, s := range sets {
-		p.overTime(s, period, analysis.Speed, p5)
+		p.overTime(s, period, analysis.Speed, 5)
 		p.addTarget(s, false)
 	}
-	p.explainLines("P5")
 	return p.render()
 }
 
@@ -113,9 +105,8 @@ func TTFTOverTime(sets []Set, period Period) template.HTML {
 		empty: noTTFT,
 	}
 	for _, s := range sets {
-		p.overTime(s, period, analysis.TTFT, p95)
+		p.overTime(s, period, analysis.TTFT, 95)
 	}
-	p.explainLines("P95")
 	return p.render()
 }
 

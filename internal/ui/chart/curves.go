@@ -25,15 +25,17 @@ func (c Curve) drawnLevels() []analysis.Level {
 	return levels
 }
 
-func (p *plot) speedsAlong(c Curve, x func(analysis.Level) float64) {
+func (p *plot) addCurve(c Curve, x func(analysis.Level) float64, y func(analysis.Level) *analysis.Percentiles, tail int) {
 	var xs []float64
-	var all []*analysis.Percentiles
+	var ys []*analysis.Percentiles
 	for _, l := range c.drawnLevels() {
-		xs, all = append(xs, x(l)), append(all, l.OutputTPS)
+		xs, ys = append(xs, x(l)), append(ys, y(l))
 	}
-	p.addPercentiles(c.Set, xs, all, p5)
-	p.addTarget(c.Set, false)
+	p.addPercentiles(c.Set, xs, ys, tail)
 }
+
+func concurrencyOf(l analysis.Level) float64         { return float64(l.Concurrency) }
+func speedOf(l analysis.Level) *analysis.Percentiles { return l.OutputTPS }
 
 // SpeedByConcurrency draws P50 and P5 at each level.
 func SpeedByConcurrency(curves []Curve) template.HTML {
@@ -42,9 +44,9 @@ func SpeedByConcurrency(curves []Curve) template.HTML {
 		x: axis{label: concurrencyLabel, scale: whole}, y: axis{label: speedLabel}, empty: noSpeed,
 	}
 	for _, c := range curves {
-		p.speedsAlong(c, func(l analysis.Level) float64 { return float64(l.Concurrency) })
+		p.addCurve(c, concurrencyOf, speedOf, 5)
+		p.addTarget(c.Set, false)
 	}
-	p.explainLines("P5")
 	return p.render()
 }
 
@@ -55,13 +57,7 @@ func TTFTByConcurrency(c Curve) template.HTML {
 		title: "TTFT against concurrency", subtitle: "per request",
 		x: axis{label: concurrencyLabel, scale: whole}, y: axis{label: "seconds"}, empty: noTTFT,
 	}
-	var xs []float64
-	var all []*analysis.Percentiles
-	for _, l := range c.drawnLevels() {
-		xs, all = append(xs, float64(l.Concurrency)), append(all, l.TTFT)
-	}
-	p.addPercentiles(c.Set, xs, all, p95)
-	p.explainLines("P95")
+	p.addCurve(c, concurrencyOf, func(l analysis.Level) *analysis.Percentiles { return l.TTFT }, 95)
 	return p.render()
 }
 
@@ -88,10 +84,10 @@ func ThroughputLatency(c Curve, limits analysis.Limits) template.HTML {
 		title: "Throughput-latency curve", subtitle: "a point for each concurrency",
 		x: axis{label: aggregateLabel + ", per instance"}, y: axis{label: speedLabel}, empty: noSpeed,
 	}
-	p.speedsAlong(c, func(l analysis.Level) float64 { return l.AggregateTPS })
+	p.addCurve(c, func(l analysis.Level) float64 { return l.AggregateTPS }, speedOf, 5)
+	p.addTarget(c.Set, false)
 	if capacity := limits.CapacityTPS; capacity != nil && !limits.CapacityIsLowerBound {
 		p.references = append(p.references, referenceLine{label: "capacity " + format.Plain(*capacity), at: *capacity, vertical: true})
 	}
-	p.explainLines("P5")
 	return p.render()
 }

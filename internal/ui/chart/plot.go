@@ -67,6 +67,8 @@ type plot struct {
 	series          []series
 	references      []referenceLine
 	legend          []legendEntry
+	// tail is the percentile that the dashed lines show, if there are any.
+	tail int
 	// empty is shown if there are no points.
 	empty string
 }
@@ -85,6 +87,9 @@ func (p *plot) render() template.HTML {
 			p.drawReference(&b, r)
 		}
 		b.WriteString(`</svg><ul class="legend">`)
+		if p.tail > 0 {
+			p.legend = append(p.legend, legendEntry{"P50", "stroke"}, legendEntry{fmt.Sprint("P", p.tail), "stroke dashed"})
+		}
 		for _, k := range p.legend {
 			fmt.Fprintf(&b, `<li><i class="%s"></i>%s</li>`, k.class, text(k.label))
 		}

@@ -8,11 +8,12 @@ package live
 import (
 	"embed"
 	"html/template"
-	"io"
 	"net/http"
+	"strings"
 	"time"
 
 	"github.com/tpsproxy/tpsproxy/internal/ui/chart"
+	"github.com/tpsproxy/tpsproxy/internal/ui/format"
 	"github.com/tpsproxy/tpsproxy/meter"
 )
 
@@ -38,7 +39,10 @@ type page struct {
 //go:embed page.html page.css page.js icon.svg
 var files embed.FS
 
-var templates = template.Must(template.ParseFS(files, "page.html"))
+var templates = template.Must(template.New("").Funcs(template.FuncMap{
+	"number": format.Number, "plain": format.Plain, "seconds": format.Seconds,
+	"count": format.Count, "counted": format.Counted, "printable": format.Printable,
+}).ParseFS(files, "page.html"))
 
 const policy = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; " +
 	"base-uri 'none'; form-action 'none'; frame-ancestors 'none'"
@@ -59,29 +63,15 @@ func (p *page) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	w.Header().Set("Content-Security-Policy", policy)
 	w.Header().Set("X-Content-Type-Options", "nosniff")
 	w.Header().Set("Cache-Control", "no-store")
-	switch r.URL.Path {
-	case "/":
-		p.render(w, r, "page")
-	case "/live/view":
-		p.render(w, r, "view")
-	case "/live/page.css":
-		serveFile(w, "text/css; charset=utf-8", chart.Style, "page.css")
-	case "/live/page.js":
-		serveFile(w, "text/javascript; charset=utf-8", "", "page.js")
-	case "/live/icon.svg":
-		serveFile(w, "image/svg+xml", "", "icon.svg")
+	switch name := strings.TrimPrefix(r.URL.Path, "/live/"); name {
+	case "/", "view":
+		w.Header().Set("Content-Type", "text/html; charset=utf-8")
+		_ = templates.ExecuteTemplate(w, name, p.view(parseSelection(r.URL.Query()))) // it fails when the reader has left
+	case "charts.css":
+		http.ServeContent(w, r, name, time.Time{}, strings.NewReader(chart.Style))
+	case "page.css", "page.js", "icon.svg":
+		http.ServeFileFS(w, r, files, name)
 	default:
 		http.NotFound(w, r)
 	}
-}
-
-func (p *page) render(w http.ResponseWriter, r *http.Request, name string) {
-	w.Header().Set("Content-Type", "text/html; charset=utf-8")
-	_ = templates.ExecuteTemplate(w, name, p.view(parseSelection(r.URL.Query()))) // it fails when the reader has left
-}
-
-func serveFile(w http.ResponseWriter, contentType, lead, name string) {
-	content, _ := files.ReadFile(name) // it is embedded
-	w.Header().Set("Content-Type", contentType)
-	_, _ = io.WriteString(w, lead+string(content))
 }

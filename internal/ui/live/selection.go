@@ -3,8 +3,6 @@ package live
 import (
 	"net/url"
 	"time"
-
-	"github.com/tpsproxy/tpsproxy/internal/ui/format"
 )
 
 // A selection is what the reader has asked to see. It lives in the URL, so a view
@@ -59,5 +57,5 @@ func (c selection) link(label string, change func(*selection)) link {
 	if to.slowest {
 		q.Set("sort", "slowest")
 	}
-	return link{format.Printable(label), "?" + q.Encode(), to == c}
+	return link{label, "?" + q.Encode(), to == c}
 }

@@ -28,10 +28,13 @@ type row struct {
 	Age                 string
 }
 
-// A cell has a Hint for a reader who points at it.
+// A cell has a Hint for a reader who points at it. Its Tone is warn, bad, soft or empty.
 type cell struct{ Text, Tone, Hint string }
 
-const maxRows = 12
+const (
+	none    = "–"
+	maxRows = 12
+)
 
 var stateTones = map[meter.State]string{meter.StateSlow: "warn", meter.StateStalled: "bad"}
 

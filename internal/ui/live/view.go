@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"html/template"
 	"slices"
-	"strings"
 
 	"github.com/tpsproxy/tpsproxy/internal/analysis"
 	"github.com/tpsproxy/tpsproxy/internal/common/slo"
@@ -14,8 +13,7 @@ import (
 	"github.com/tpsproxy/tpsproxy/meter"
 )
 
-// A view is the page in words, which page.html lays out. Names in it have been
-// through [format.Printable].
+// A view is what page.html shows.
 type view struct {
 	// Welcome has the proxy's URLs, until there has been a request.
 	Welcome []string
@@ -30,22 +28,26 @@ type view struct {
 	InFlight, Recent requestTable
 }
 
-// A card is one model at a glance.
+// A card is one model at a glance. What is unknown is nil.
 type card struct {
 	Name     link
 	Upstream string
 	Colour   int
-	Requests string
-	Tiles    []tile
+	meter.Targets
+	analysis.Counts
+
+	Throughput          *float64
+	ThroughputEstimated bool
+	Speed, Wait         *analysis.Percentiles
+	// MedianRatio is P50 of speed over the target.
+	MedianRatio     float64
+	SlowP50, SlowP5 bool
+
+	InFlight int
+	ByState  map[string]int
 }
 
-// A tile is a figure. Tone, here and elsewhere, is good, warn, bad, soft or empty.
-type tile struct{ Label, Value, Unit, Detail, Tone string }
-
-const (
-	none     = "–"
-	maxCards = 24
-)
+const maxCards = 24
 
 // ownTargets judges each request by the targets in its record.
 var ownTargets analysis.Targets
@@ -108,74 +110,27 @@ func (t *traffic) summary(c selection, shown []*modelTraffic) string {
 	return s
 }
 
-func (t *traffic) card(m *modelTraffic, c selection) card {
-	const perRequest = "tokens/s per request"
-	speedTarget, ttftTarget := m.targets.OutputTPS, m.targets.TTFT.Seconds()
-	aggregate := tile{Label: "Throughput now", Value: none, Unit: "tokens/s, aggregate", Detail: "last 5 s"}
-	median := tile{Label: "Speed P50", Value: none, Unit: perRequest}
-	tail := tile{Label: "Speed P5", Value: none, Unit: perRequest, Detail: "target " + format.Plain(speedTarget)}
-	wait := tile{Label: "TTFT P50", Value: none, Unit: "per request"}
-
-	if rate, estimated := t.aggregateNow(m); rate != nil {
-		aggregate.Value = estimate(estimated) + format.Number(*rate)
+func (t *traffic) card(m *modelTraffic, s selection) card {
+	c := card{
+		Name:     s.link(m.name, func(s *selection) { s.upstream, s.model = m.upstream.name, m.name }),
+		Upstream: m.upstream.name, Colour: m.colour, Targets: m.targets, Counts: analysis.CountsOf(m.finished, ownTargets),
+		Speed: analysis.PercentilesOf(m.warm, analysis.Speed), Wait: analysis.PercentilesOf(m.warm, analysis.TTFT),
+		SlowP5: ownTargets.JudgeSpeed(m.warm).Breached(), InFlight: len(m.inFlight), ByState: map[string]int{},
 	}
-	if s := analysis.PercentilesOf(m.warm, analysis.Speed); s != nil {
-		median.Value, tail.Value = format.Number(s.P50), format.Number(s.P5)
-		median.Detail, tail.Tone = format.Plain(s.P50/speedTarget)+"× the target", "good"
-		if ownTargets.JudgeSpeed(m.warm).Breached() {
-			tail.Detail, tail.Tone = "under target "+format.Plain(speedTarget), "bad"
-		}
-		if slo.JudgeSpeed(s.P50, speedTarget) == slo.Missed {
-			median.Tone = "bad"
-		}
+	if c.Throughput, c.ThroughputEstimated = t.aggregateNow(m); c.Speed != nil {
+		c.MedianRatio, c.SlowP50 = c.Speed.P50/c.OutputTPS, slo.JudgeSpeed(c.Speed.P50, c.OutputTPS) == slo.Missed
 	}
-	if s := analysis.PercentilesOf(m.warm, analysis.TTFT); s != nil {
-		wait.Value, wait.Detail = format.Seconds(s.P50), "P95 "+format.Seconds(s.P95)
+	for _, request := range m.inFlight {
+		c.ByState[string(request.State)]++
 	}
-	// Cold starts and streams that were given up miss the target too, though P95 lacks them.
-	if o := ownTargets.JudgeTTFT(m.finished); o.Breached() {
-		missed := format.Count(o.Missed) + " over " + format.Seconds(ttftTarget)
-		wait.Detail, wait.Tone = strings.TrimPrefix(wait.Detail+", "+missed, ", "), "warn"
-	}
-	return card{
-		Name:     c.link(m.name, func(c *selection) { c.upstream, c.model = m.upstream.name, m.name }),
-		Upstream: format.Printable(m.upstream.name), Colour: m.colour, Requests: m.requests(),
-		Tiles: []tile{aggregate, median, tail, wait, m.inFlightTile()},
-	}
-}
-
-func (m *modelTraffic) requests() string {
-	s := format.Counted(len(m.finished), "request")
-	if n := analysis.Count(m.finished, (*analysis.Sample).Failed); n > 0 {
-		s += ", " + format.Count(n) + " failed"
-	}
-	if n := analysis.Count(m.finished, func(s *analysis.Sample) bool { return s.Is(analysis.Estimated) }); n > 0 {
-		s += ", " + format.Count(n) + " estimated"
-	}
-	return s
-}
-
-// inFlightTile names the most worrying state that any request is in.
-func (m *modelTraffic) inFlightTile() tile {
-	t := tile{Label: "In flight", Value: format.Count(len(m.inFlight)), Unit: "requests now"}
-	in := map[meter.State]int{}
-	for _, s := range m.inFlight {
-		in[s.State]++
-	}
-	for _, state := range []meter.State{meter.StateStalled, meter.StateSlow, meter.StateWaiting} {
-		if in[state] > 0 {
-			t.Detail, t.Tone = format.Count(in[state])+" "+string(state), stateTones[state]
-			break
-		}
-	}
-	return t
+	return c
 }
 
 func (t *traffic) label(m *modelTraffic) string {
 	if len(t.upstreams) > 1 {
-		return format.Printable(m.name + " on " + m.upstream.name)
+		return m.name + " on " + m.upstream.name
 	}
-	return format.Printable(m.name)
+	return m.name
 }
 
 func (t *traffic) charts(models []*modelTraffic) []template.HTML {

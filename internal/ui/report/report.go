@@ -68,8 +68,8 @@ func caveats(g *analysis.Group) []string {
 	add(g.Instances > 1, "Throughput adds up %d instances. Concurrency, the curve and capacity are those of one.", g.Instances)
 	add(g.SharedEngine && !g.Stepped, "Other models ran on this upstream at the same time. "+
 		"The curve's concurrency and aggregate TPS, and so the capacity, include them.")
-	add(g.Assumed*10 > g.OnCurve && !g.Stepped, "The records do not add up to the concurrency of %s, "+
-		"as in a filtered file. The curve takes the missing requests to be like these.", requests(g.Assumed))
+	add(g.Curve.Assumed*10 > g.Curve.Requests && !g.Stepped, "The records do not add up to the concurrency of %s, "+
+		"as in a filtered file. The curve takes the missing requests to be like these.", requests(g.Curve.Assumed))
 	add(g.CeilingShare != nil && *g.CeilingShare > 1, "The speed is over the ceiling, so not every token read the whole model: "+
 		"check the two sizes, or look for a mixture of experts or speculative decoding.")
 	return caveats

@@ -48,7 +48,7 @@ func Run(cfg Config) error {
 			fmt.Fprintln(cfg.Stderr, "tpsproxy: the baseline:", describeSkipped(baseline.Skipped))
 		}
 		for _, g := range baseline.Groups {
-			g.Samples, g.Warm = nil, nil // it gets no charts, so its memory can go to the run
+			g.Basis = analysis.Basis{} // it gets no charts, so its memory can go to the run
 		}
 	}
 	r, err := fromFiles(cfg.Files, cfg.Stdin, cfg.Options, status)

@@ -42,8 +42,8 @@ func (g *Group) perRequest() table {
 
 func speedCells(speed, ttft *analysis.Percentiles) []string {
 	return []string{
-		formatOrNone(speed.Median(), format.Number), formatOrNone(speed.LowTail(), format.Number),
-		formatOrNone(ttft.Median(), format.Seconds), formatOrNone(ttft.HighTail(), format.Seconds),
+		formatOrNone(speed.At(50), format.Number), formatOrNone(speed.At(5), format.Number),
+		formatOrNone(ttft.At(50), format.Seconds), formatOrNone(ttft.At(95), format.Seconds),
 	}
 }
 

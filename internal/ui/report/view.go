@@ -120,9 +120,9 @@ func (g *Group) tiles() []tile {
 		capacity = "≥ " + capacity
 	}
 	return []tile{
-		{"Speed P50", formatOrNone(g.OutputTPS.Median(), format.Number), "tokens/s per request", ""},
-		{"Speed P5", formatOrNone(g.OutputTPS.LowTail(), format.Number), "tokens/s per request, target " + format.Plain(g.TargetTPS), tone(g.WarmSpeed)},
-		{"TTFT P50", formatOrNone(g.TTFT.Median(), format.Seconds), "per request", ""},
+		{"Speed P50", formatOrNone(g.OutputTPS.At(50), format.Number), "tokens/s per request", ""},
+		{"Speed P5", formatOrNone(g.OutputTPS.At(5), format.Number), "tokens/s per request, target " + format.Plain(g.TargetTPS), tone(g.WarmSpeed)},
+		{"TTFT P50", formatOrNone(g.TTFT.At(50), format.Seconds), "per request", ""},
 		{"Throughput", formatOrNone(g.AggregateTPS, format.Number), "tokens/s, aggregate", ""},
 		{"Capacity", capacity, "tokens/s, aggregate, per instance", ""},
 	}

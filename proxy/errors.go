@@ -10,28 +10,28 @@ import (
 	"time"
 )
 
-// A errorReply is a reply of the proxy's own. It names no address: the cause goes
+// A replyError is an error reply of the proxy's own. It names no address: the cause goes
 // to the operator, not to the client.
-type errorReply struct {
+type replyError struct {
 	status        int
 	code, message string
 }
 
-func (r *errorReply) Error() string { return r.message }
+func (r *replyError) Error() string { return r.message }
 
 var (
-	errConnect     = &errorReply{http.StatusMethodNotAllowed, "connect_not_allowed", "CONNECT is not forwarded"}
-	errTarget      = &errorReply{http.StatusBadRequest, "bad_request_target", "the request's target is not a path"}
-	errBody        = &errorReply{http.StatusBadRequest, "bad_request_body", "the request's body is malformed or was cut short"}
-	errLoop        = &errorReply{http.StatusLoopDetected, "proxy_loop", "the request is going round a loop of proxies"}
-	errUnreachable = &errorReply{http.StatusBadGateway, "upstream_unavailable", "the upstream could not be reached, or sent no reply"}
-	errShutdown    = &errorReply{http.StatusServiceUnavailable, "shutting_down", "the proxy is shutting down"}
+	errConnect     = &replyError{http.StatusMethodNotAllowed, "connect_not_allowed", "CONNECT is not forwarded"}
+	errTarget      = &replyError{http.StatusBadRequest, "bad_request_target", "the request's target is not a path"}
+	errBody        = &replyError{http.StatusBadRequest, "bad_request_body", "the request's body is malformed or was cut short"}
+	errLoop        = &replyError{http.StatusLoopDetected, "proxy_loop", "the request is going round a loop of proxies"}
+	errUnreachable = &replyError{http.StatusBadGateway, "upstream_unavailable", "the upstream could not be reached, or sent no reply"}
+	errShutdown    = &replyError{http.StatusServiceUnavailable, "shutting_down", "the proxy is shutting down"}
 )
 
 // sendError answers a request that got no reply from the upstream.
 func (x *exchange) sendError(err error) {
 	var cause error
-	answer, ok := errors.AsType[*errorReply](err)
+	answer, ok := errors.AsType[*replyError](err)
 	if !ok {
 		switch cause = x.classifyError(err); {
 		case errors.Is(cause, http.ErrServerClosed):
@@ -56,7 +56,7 @@ func (x *exchange) sendError(err error) {
 	h.Set("Content-Type", "application/json")
 	h.Set("Content-Length", strconv.Itoa(len(body)))
 	refused := time.Now()
-	x.tap.replyHeader(answer.status, h, refused)
+	x.tap.call(func(t Tap) { t.ReplyHeader(answer.status, h, refused) })
 	x.closeIfUploading()
 	x.client.WriteHeader(answer.status)
 	if _, err = io.WriteString(&x.client, body); err == nil && flushed(http.NewResponseController(&x.client)) {
