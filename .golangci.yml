@@ -3,6 +3,7 @@ linters:
   default: standard
   enable:
     - bodyclose
+    - depguard
     - errname
     - errorlint
     - gocritic
@@ -12,6 +13,21 @@ linters:
     - unconvert
     - usestdlibvars
   settings:
+    # The direction of imports, as docs/architecture.md gives it.
+    depguard:
+      rules:
+        library:
+          list-mode: lax
+          files: ["${base-path}/proxy/**", "${base-path}/meter/**", "${base-path}/tokenize/**", "${base-path}/internal/common/**"]
+          allow: [github.com/tpsproxy/tpsproxy/internal/common]
+          deny:
+            - pkg: github.com/tpsproxy/tpsproxy/internal
+              desc: the library may use only internal/common
+        figures:
+          files: ["${base-path}/internal/analysis/**", "${base-path}/internal/records/**"]
+          deny:
+            - pkg: github.com/tpsproxy/tpsproxy/internal/ui
+              desc: reading and analysis render nothing
     errcheck:
       # What is printed for a person or sent to a client has nowhere to report to.
       exclude-functions:

@@ -4,7 +4,6 @@ import (
 	"net/http"
 	"strconv"
 	"strings"
-	"unicode/utf8"
 )
 
 const maxLabelBytes = 128
@@ -50,9 +49,5 @@ func traceID(traceparent string) string {
 // labelValue makes a header's value short and valid UTF-8.
 func labelValue(value string) string {
 	value = strings.ToValidUTF8(value, "\uFFFD")
-	end := min(len(value), maxLabelBytes)
-	for end < len(value) && !utf8.RuneStart(value[end]) {
-		end--
-	}
-	return strings.Clone(value[:end])
+	return strings.Clone(strings.ToValidUTF8(value[:min(len(value), maxLabelBytes)], "")) // a cut character goes
 }

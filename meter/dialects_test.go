@@ -3,6 +3,8 @@ package meter_test
 import (
 	"context"
 	"fmt"
+	"net/http"
+	"net/http/httptest"
 	"slices"
 	"strings"
 	"testing"
@@ -30,6 +32,12 @@ func TestRoutes(t *testing.T) {
 	} {
 		if got := newBench(meter.Config{}).play(script{path: path, status: 404}).Endpoint; got != endpoint {
 			t.Errorf("%s is %s, want %s", path, got, endpoint)
+		}
+		if got := meter.EndpointOf(httptest.NewRequest(http.MethodPost, path, nil)); got != endpoint {
+			t.Errorf("EndpointOf %s is %s, want %s", path, got, endpoint)
+		}
+		if got := meter.EndpointOf(httptest.NewRequest(http.MethodGet, path, nil)); got != meter.EndpointOther {
+			t.Errorf("EndpointOf a GET of %s is %s", path, got)
 		}
 	}
 }
@@ -181,9 +189,23 @@ func TestOtherServersQuirks(t *testing.T) {
 		"Ollama's zeros":            {script{path: "/v1/completions", reads: closing(repeat(11, 1, 2, zeros), finish, usage(9, 11), done)}, "input_tokens=9 output_tokens=11 output_tps=10"},
 		"Ollama's zeros, abandoned": {script{path: "/v1/completions", reads: repeat(11, 1, 2, zeros), cause: context.Canceled}, "output_tokens=11 token_source=estimate input_token_source=estimate"},
 		"Gemini's thinking":         {script{reads: closing(spread(11, 1, 2, gemini), finish, done)}, "output_tokens=355 reasoning_tokens=300 output_tps=50"},
-		"Gemini's bare error":       {script{reads: closing(repeat(11, 1, 2, word), "{\n  \"error\": {\n    \"code\": 503\n  }\n}\n")}, "outcome=upstream_error"},
-		"Azure's opening event":     {script{reads: slices.Concat([]read{{data: data(`{"id":"","model":"","choices":[],"prompt_filter_results":[{}]}`)}}, steady(11, 1, 2))}, "model=m id=chatcmpl-1 output_tps=10"},
-		"llama.cpp's error field":   {script{reads: closing(repeat(11, 1, 2, word), `error: {"code":500}`+"\n\n")}, "outcome=upstream_error"},
+		"Gemini's thinking in a whole reply": {
+			wholeReply(1, `{"choices":[{"message":{"content":"a"},"finish_reason":"stop"}],"model":"gemini-2.5-pro","usage":{"prompt_tokens":4,"completion_tokens":5,"total_tokens":309}}`),
+			"output_tokens=305 reasoning_tokens=300",
+		},
+		"a reasoning count that only the total includes": {
+			script{reads: closing(repeat(11, 1, 2, word), finish,
+				chunk(`"choices":[],"usage":{"prompt_tokens":4,"completion_tokens":11,"total_tokens":315,"completion_tokens_details":{"reasoning_tokens":300}}`))},
+			"output_tokens=311 reasoning_tokens=300 output_tps=10",
+		},
+		"another server's total, which has cached input in it": {
+			script{reads: closing(repeat(41, 1, 2, word), finish,
+				chunk(`"choices":[],"usage":{"prompt_tokens":200,"completion_tokens":41,"cache_read_input_tokens":12000,"total_tokens":12241}`))},
+			"output_tokens=41 reasoning_tokens=- output_tps=40",
+		},
+		"Gemini's bare error":     {script{reads: closing(repeat(11, 1, 2, word), "{\n  \"error\": {\n    \"code\": 503\n  }\n}\n")}, "outcome=upstream_error"},
+		"Azure's opening event":   {script{reads: slices.Concat([]read{{data: data(`{"id":"","model":"","choices":[],"prompt_filter_results":[{}]}`)}}, steady(11, 1, 2))}, "model=m id=chatcmpl-1 output_tps=10"},
+		"llama.cpp's error field": {script{reads: closing(repeat(11, 1, 2, word), `error: {"code":500}`+"\n\n")}, "outcome=upstream_error"},
 		"llama.cpp's count of only the first whole choice": {
 			wholeReply(1, `{"choices":[{"index":0,"message":{"content":"one two three four five six"}},{"index":1,"message":{"content":"one two three four five six"}}],`+
 				counts(22, 6)+`,"timings":{"cache_n":0,"prompt_n":22,"predicted_n":6,"predicted_ms":50}}`),

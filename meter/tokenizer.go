@@ -47,46 +47,39 @@ func (m *Meter) tokenize(text string) (n float64, tokenized bool) {
 // there are any.
 type jobQueue struct {
 	mu   sync.Mutex
-	jobs []func()
-	idle chan struct{} // nil when idle, and else closed on becoming so
+	jobs []func()      // the first is running
+	idle chan struct{} // closed when jobs runs out; nil before the first
 }
 
-func (e *jobQueue) enqueue(job func()) bool {
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	if len(e.jobs) >= maxBacklog {
+func (q *jobQueue) enqueue(job func()) bool {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if len(q.jobs) > maxBacklog {
 		return false
 	}
-	e.jobs = append(e.jobs, job)
-	if e.idle == nil {
-		e.idle = make(chan struct{})
-		go e.run()
+	if q.jobs = append(q.jobs, job); len(q.jobs) == 1 {
+		q.idle = make(chan struct{})
+		go q.run()
 	}
 	return true
 }
 
-func (e *jobQueue) run() {
-	for job := e.next(); job != nil; job = e.next() {
+func (q *jobQueue) run() {
+	q.mu.Lock()
+	for ; len(q.jobs) > 0; q.jobs[0], q.jobs = nil, q.jobs[1:] {
+		job := q.jobs[0]
+		q.mu.Unlock()
 		job()
+		q.mu.Lock()
 	}
+	close(q.idle)
+	q.mu.Unlock()
 }
 
-func (e *jobQueue) next() (job func()) {
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	if len(e.jobs) == 0 {
-		close(e.idle)
-		e.jobs, e.idle = nil, nil
-		return nil
-	}
-	job, e.jobs[0], e.jobs = e.jobs[0], nil, e.jobs[1:]
-	return job
-}
-
-func (e *jobQueue) wait() {
-	e.mu.Lock()
-	idle := e.idle
-	e.mu.Unlock()
+func (q *jobQueue) wait() {
+	q.mu.Lock()
+	idle := q.idle
+	q.mu.Unlock()
 	if idle != nil {
 		<-idle
 	}

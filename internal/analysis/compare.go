@@ -51,11 +51,11 @@ const (
 	Amount
 )
 
-// A metric is a figure that two runs are compared by.
+// A metric is a figure that two runs are compared by, with its value in one of them.
 type metric struct {
 	name, label string
-	value       func(*Group) *float64
 	unit        Unit
+	value       *float64
 	// worse is the sign of a change for the worse, or 0 for a figure that
 	// follows the load and so is not judged.
 	worse float64
@@ -65,37 +65,24 @@ type metric struct {
 	optional bool
 }
 
-func provenCapacity(g *Group) *float64 {
-	if g.CapacityIsLowerBound {
-		return nil
-	}
-	return g.CapacityTPS
-}
-
-func metrics() []*metric {
+func metricsOf(g *Group) []metric {
 	const ttftNoise = 0.01
-	return []*metric{
-		{name: "output_tps.p50", label: "Speed P50, tokens/s", unit: Rate, worse: -1,
-			value: func(g *Group) *float64 { return g.OutputTPS.At(50) }},
-		{name: "output_tps.p5", label: "Speed P5, tokens/s", unit: Rate, worse: -1,
-			value: func(g *Group) *float64 { return g.OutputTPS.At(5) }},
-		{name: "ttft_s.p50", label: "TTFT P50", unit: Seconds, worse: 1, noise: ttftNoise,
-			value: func(g *Group) *float64 { return g.TTFT.At(50) }},
-		{name: "ttft_s.p95", label: "TTFT P95", unit: Seconds, worse: 1, noise: ttftNoise,
-			value: func(g *Group) *float64 { return g.TTFT.At(95) }},
-		{name: "served_share", label: "Requests that did not fail", unit: Share, worse: -1,
-			value: func(g *Group) *float64 { return Ratio(g.Requests-g.Failed, g.Requests) }},
-		{name: "capacity_tps", label: "Capacity, tokens/s", unit: Rate, worse: -1, optional: true, value: provenCapacity},
-		{name: "aggregate_tps", label: "Aggregate, tokens/s", unit: Rate,
-			value: func(g *Group) *float64 { return g.AggregateTPS }},
-		{name: "input_tokens.p50", label: "Prompt P50, tokens", unit: Amount,
-			value: func(g *Group) *float64 { return g.InputTokens.At(50) }},
-		{name: "output_tokens.p50", label: "Answer P50, tokens", unit: Amount,
-			value: func(g *Group) *float64 { return g.OutputTokens.At(50) }},
-		{name: "concurrency.p50", label: "Concurrency P50", unit: Amount,
-			value: func(g *Group) *float64 { return g.Concurrency.At(50) }},
-		{name: "requests", label: "Requests", unit: Amount,
-			value: func(g *Group) *float64 { return new(float64(g.Requests)) }},
+	provenCapacity := g.CapacityTPS
+	if g.CapacityIsLowerBound {
+		provenCapacity = nil
+	}
+	return []metric{
+		{name: "output_tps.p50", label: "Speed P50, tokens/s", unit: Rate, value: g.OutputTPS.At(50), worse: -1},
+		{name: "output_tps.p5", label: "Speed P5, tokens/s", unit: Rate, value: g.OutputTPS.At(5), worse: -1},
+		{name: "ttft_s.p50", label: "TTFT P50", unit: Seconds, value: g.TTFT.At(50), worse: 1, noise: ttftNoise},
+		{name: "ttft_s.p95", label: "TTFT P95", unit: Seconds, value: g.TTFT.At(95), worse: 1, noise: ttftNoise},
+		{name: "served_share", label: "Requests that did not fail", unit: Share, value: Ratio(g.Requests-g.Failed, g.Requests), worse: -1},
+		{name: "capacity_tps", label: "Capacity, tokens/s", unit: Rate, value: provenCapacity, worse: -1, optional: true},
+		{name: "aggregate_tps", label: "Aggregate, tokens/s", unit: Rate, value: g.AggregateTPS},
+		{name: "input_tokens.p50", label: "Prompt P50, tokens", unit: Amount, value: g.InputTokens.At(50)},
+		{name: "output_tokens.p50", label: "Answer P50, tokens", unit: Amount, value: g.OutputTokens.At(50)},
+		{name: "concurrency.p50", label: "Concurrency P50", unit: Amount, value: g.Concurrency.At(50)},
+		{name: "requests", label: "Requests", unit: Amount, value: new(float64(g.Requests))},
 	}
 }
 
@@ -130,12 +117,11 @@ func only(groups []*Group, g *Group, alike func(a, b *Group) bool) *Group {
 }
 
 func pair(g, baseline *Group, limit *float64) Pair {
-	p := Pair{
-		Upstream: g.Upstream, Model: g.Model, BaselineUpstream: baseline.Upstream, BaselineModel: baseline.Model,
-	}
-	for _, f := range metrics() {
-		if c := f.change(f.value(baseline), f.value(g), limit); c.Baseline != nil || c.Current != nil {
-			p.Changes = append(p.Changes, c)
+	p := Pair{Upstream: g.Upstream, Model: g.Model, BaselineUpstream: baseline.Upstream, BaselineModel: baseline.Model}
+	earlier := metricsOf(baseline)
+	for i, m := range metricsOf(g) {
+		if was := earlier[i].value; was != nil || m.value != nil {
+			p.Changes = append(p.Changes, m.changeFrom(was, limit))
 		}
 	}
 	p.noteIfApart("prompt sizes differ", baseline.InputTokens, g.InputTokens)
@@ -144,16 +130,16 @@ func pair(g, baseline *Group, limit *float64) Pair {
 	return p
 }
 
-func (f *metric) change(was, is, limit *float64) Change {
-	c := Change{Figure: f.name, Baseline: was, Current: is, Label: f.label, Unit: f.unit}
-	judged := limit != nil && f.worse != 0
+func (m metric) changeFrom(was, limit *float64) Change {
+	c := Change{Figure: m.name, Baseline: was, Current: m.value, Label: m.label, Unit: m.unit}
+	is, judged := m.value, limit != nil && m.worse != 0
 	switch {
 	case was == nil:
 	case is == nil:
-		c.Regressed = judged && !f.optional
+		c.Regressed = judged && !m.optional
 	default:
 		c.Change = Ratio(*is-*was, *was)
-		c.Regressed = judged && c.Change != nil && *c.Change*f.worse > *limit && (*is-*was)*f.worse > f.noise
+		c.Regressed = judged && c.Change != nil && *c.Change*m.worse > *limit && (*is-*was)*m.worse > m.noise
 	}
 	return c
 }

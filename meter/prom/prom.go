@@ -100,16 +100,14 @@ func (c *Collector) Watch(m *meter.Meter) {
 	c.mu.Unlock()
 	c.find(u, meter.UnknownModel, nil, time.Time{})
 
+	count := func(r *meter.Record) *model {
+		model, counters := c.find(u, r.Model, r.Labels, r.Time)
+		model.count(counters, r)
+		return model
+	}
 	m.Observe(meter.Observer{
-		Record: func(r *meter.Record) {
-			model, counters := c.find(u, r.Model, r.Labels, r.Time)
-			model.count(counters, r)
-			model.histograms().observe(r)
-		},
-		Other: func(r *meter.Record) {
-			model, counters := c.find(u, r.Model, r.Labels, r.Time)
-			model.count(counters, r)
-		},
+		Record: func(r *meter.Record) { count(r).histograms().observe(r) },
+		Other:  func(r *meter.Record) { count(r) },
 		Flow: func(s meter.Source) meter.Flow {
 			model, counters := c.find(u, s.Model, s.Labels, s.Start)
 			model.initSeries(counters, s.Endpoint)

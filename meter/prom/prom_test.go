@@ -173,7 +173,7 @@ func TestRunningRequests(t *testing.T) {
 		"requests_total model=m outcome=ok": 0, "slo_requests_total model=m result=missed": 0, "output_tokens_per_second model=m": 0,
 	})
 	f.emit(running, "m", 800, 12500*time.Microsecond)
-	if got := f.sum("aggregate_output_tokens_per_second"); math.Abs(got-80) > .2 {
+	if got := f.sum("aggregate_output_tokens_per_second"); !(math.Abs(got-80) <= .2) {
 		t.Errorf("400 tokens every 5 s is an aggregate of %v, want 80", got)
 	}
 	f.now = f.now.Add(16 * time.Second)
@@ -192,7 +192,7 @@ func TestTenStreamsAt35(t *testing.T) {
 			f.emit(x, "m", 1, 0)
 		}
 	}
-	if got := f.sum("aggregate_output_tokens_per_second"); math.Abs(got-350) > 1.5 {
+	if got := f.sum("aggregate_output_tokens_per_second"); !(math.Abs(got-350) <= 1.5) {
 		t.Errorf("the aggregate is %v, want 350", got)
 	}
 }

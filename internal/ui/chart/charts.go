@@ -5,6 +5,7 @@ import (
 	"html/template"
 	"math"
 	"math/rand/v2"
+	"reflect"
 	"slices"
 	"time"
 
@@ -155,26 +156,21 @@ func Distribution(sets []Set) template.HTML {
 	binWidth := roundStep(max(highest, 1) / 70)
 	last := int(highest / binWidth)
 	for _, s := range sets {
-		counts, found := make([]float64, last+2), false
+		counts := make([]float64, last+2)
 		for _, sample := range s.Samples {
 			if v := float64(analysis.Speed(sample)); v >= 0 {
-				counts[int(min(v/binWidth, float64(last)))]++
-				found = true
-				if v >= float64(last+1)*binWidth {
+				if counts[int(min(v/binWidth, float64(last)))]++; v >= float64(last+1)*binWidth {
 					p.subtitle = "per request; the last bar holds all faster ones"
 				}
 			}
 		}
-		if found {
-			outline := series{shape: bars, colour: s.Colour}
-			for i, n := range counts {
-				if n > 0 || outline.points != nil {
-					outline.points = append(outline.points, point{float64(i) * binWidth, n})
-				}
+		outline := series{shape: bars, colour: s.Colour}
+		for i, n := range counts {
+			if n > 0 || i > 0 && counts[i-1] > 0 { // an empty bar closes the one before
+				outline.points = append(outline.points, point{float64(i) * binWidth, n})
 			}
-			for outline.points[len(outline.points)-2].y == 0 { // one empty bar closes the last
-				outline.points = outline.points[:len(outline.points)-1]
-			}
+		}
+		if outline.points != nil {
 			p.series = append(p.series, outline)
 			p.addLegend(s)
 			p.addTarget(s, true)
@@ -210,21 +206,16 @@ func SpeedByInput(sets []Set) template.HTML {
 	}
 	all, drawn := 0, 0
 	for _, s := range sets {
-		// Not every nth, which would fall into step with traffic that repeats.
-		random, seen, room := rand.New(rand.NewPCG(1, 1)), 0, maxDots/len(sets)
-		cloud := series{shape: dots, colour: s.Colour}
+		var points []point
 		for _, sample := range s.Samples {
-			pt := point{float64(sample.Input), float64(analysis.Speed(sample))}
-			if math.IsNaN(pt.x + pt.y) {
-				continue
-			}
-			if seen++; seen <= room {
-				cloud.points = append(cloud.points, pt)
-			} else if i := random.IntN(seen); i < room {
-				cloud.points[i] = pt
+			if pt := (point{float64(sample.Input), float64(analysis.Speed(sample))}); !math.IsNaN(pt.x + pt.y) {
+				points = append(points, pt)
 			}
 		}
-		all, drawn = all+seen, drawn+len(cloud.points)
+		// Not every nth, which would fall into step with traffic that repeats.
+		rand.New(rand.NewPCG(1, 1)).Shuffle(len(points), reflect.Swapper(points))
+		cloud := series{shape: dots, colour: s.Colour, points: points[:min(len(points), maxDots/len(sets))]}
+		all, drawn = all+len(points), drawn+len(cloud.points)
 		p.series = append(p.series, cloud)
 		p.addLegend(s)
 		p.addTarget(s, false)

@@ -5,7 +5,9 @@ import (
 	"math"
 	"strconv"
 	"strings"
-	"unicode"
+
+	"golang.org/x/text/language"
+	"golang.org/x/text/message"
 )
 
 // Number writes three significant digits, or all of a longer whole part.
@@ -33,13 +35,9 @@ func Plain(v float64) string {
 }
 
 // Count writes a whole number with its thousands set apart.
-func Count(n int) string {
-	s := strconv.Itoa(n)
-	for i := len(s) - 3; i > 0 && s[i-1] != '-'; i -= 3 {
-		s = s[:i] + "," + s[i:]
-	}
-	return s
-}
+func Count(n int) string { return english.Sprint(n) }
+
+var english = message.NewPrinter(language.English)
 
 // Counted writes a number of things whose plural ends in s.
 func Counted(n int, thing string) string {
@@ -76,13 +74,8 @@ func Percent(share float64) string {
 // Printable spells out whatever a terminal would obey or a reader could not
 // see, such as escapes and changes of direction, as a Go string would.
 func Printable(s string) string {
-	var b strings.Builder
-	for _, r := range s {
-		if unicode.IsGraphic(r) {
-			b.WriteRune(r)
-		} else {
-			b.WriteString(strings.Trim(strconv.QuoteRuneToASCII(r), "'"))
-		}
-	}
-	return b.String()
+	quoted := strconv.QuoteToGraphic(strings.ToValidUTF8(s, "\uFFFD"))
+	return unescapeQuoting.Replace(quoted[1 : len(quoted)-1])
 }
+
+var unescapeQuoting = strings.NewReplacer(`\"`, `"`, `\\`, `\`)

@@ -42,6 +42,7 @@ var files embed.FS
 var templates = template.Must(template.New("").Funcs(template.FuncMap{
 	"number": format.Number, "plain": format.Plain, "seconds": format.Seconds,
 	"count": format.Count, "counted": format.Counted, "printable": format.Printable,
+	"spaced": strings.NewReplacer("_", " ").Replace,
 }).ParseFS(files, "page.html"))
 
 const policy = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; " +

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"math"
 	"slices"
-	"strings"
 
 	"github.com/tpsproxy/tpsproxy/internal/analysis"
 	"github.com/tpsproxy/tpsproxy/internal/common/slo"
@@ -13,163 +12,82 @@ import (
 	"github.com/tpsproxy/tpsproxy/meter"
 )
 
-// A requestTable is the first rows of a table of requests.
+const maxRows = 12
+
+// A requestTable is the first Rows of Total requests.
 type requestTable struct {
-	Rows    []row
-	Caption string
+	Rows  []row
+	Total int
 }
 
-// A row is one request. One that is running has no Input.
+// A row is one request, which is either Running or Finished.
 type row struct {
-	Model               string
-	Colour              int
-	Speed, State        cell
-	TTFT, Input, Output string
-	Age                 string
+	Model    string
+	Colour   int
+	Running  *meter.Snapshot
+	Finished *analysis.Sample
+	// Speed is NaN if there is none.
+	Speed float64
+	// since is the seconds since a running request began, or a finished one ended.
+	since float64
 }
 
-// A cell has a Hint for a reader who points at it. Its Tone is warn, bad, soft or empty.
-type cell struct{ Text, Tone, Hint string }
-
-const (
-	none    = "–"
-	maxRows = 12
-)
-
-var stateTones = map[meter.State]string{meter.StateSlow: "warn", meter.StateStalled: "bad"}
-
-var noRateHints = map[meter.NoRate]string{
-	meter.NoRateUnmeasured:   "The reply could not be read",
-	meter.NoRateNoOutput:     "Nothing was generated",
-	meter.NoRateNotStreamed:  "The reply came whole, so there was no stream to time",
-	meter.NoRateTooShort:     "The reply was too short to time",
-	meter.NoRateBurst:        "The reply came at once, as when something on the way buffers it",
-	meter.NoRateHiddenTokens: "Far more tokens were counted than were shown",
-	meter.NoRateSlowClient:   "The client read more slowly than the engine wrote",
-}
-
-// An item is a request with what it is sorted by.
-type item[T any] struct {
-	model   *modelTraffic
-	request T
-	speed   float64 // NaN if it has none
-	// order sorts by time: first the request that has run longest, or that ended last.
-	// Its absolute value is the seconds since that start or end.
-	order float64
-}
-
-// list sorts requests and describes the first few. Those with no speed are last
-// among the slowest.
-func list[T any](t *traffic, items []item[T], slowest bool, describe func(item[T]) row) requestTable {
-	rank := func(i item[T]) float64 {
-		if !slowest || math.IsNaN(i.speed) {
-			return math.Inf(1)
-		}
-		return i.speed
-	}
-	slices.SortStableFunc(items, func(a, b item[T]) int { return cmp.Or(cmp.Compare(rank(a), rank(b)), cmp.Compare(a.order, b.order)) })
-	var l requestTable
-	if len(items) > maxRows {
-		l.Caption = fmt.Sprintf("%d of %s", maxRows, format.Count(len(items)))
-	}
-	for _, i := range items[:min(len(items), maxRows)] {
-		r := describe(i)
-		r.Model, r.Colour, r.Age = t.label(i.model), i.model.colour, age(math.Abs(i.order))
-		l.Rows = append(l.Rows, r)
-	}
-	return l
-}
-
-func age(seconds float64) string {
-	if seconds < 10 {
-		return fmt.Sprintf("%.1f s", seconds)
-	}
-	return format.Seconds(math.Round(seconds))
-}
-
-func (t *traffic) inFlight(models []*modelTraffic, slowest bool) requestTable {
-	var items []item[meter.Snapshot]
+// tables lists first the request that has run longest, and the one that ended last.
+func (t *traffic) tables(models []*modelTraffic, slowest bool) (inFlight, recent requestTable) {
+	var running, finished []row
 	for _, m := range models {
+		label := t.label(m)
 		for _, s := range m.inFlight {
-			speed := math.NaN()
-			if s.RecentTPS != nil {
-				speed = *s.RecentTPS
-			}
-			items = append(items, item[meter.Snapshot]{m, s, speed, s.Start.Sub(t.window.To).Seconds()})
+			running = append(running, row{label, m.colour, &s, nil, *cmp.Or(s.RecentTPS, new(math.NaN())), t.window.To.Sub(s.Start).Seconds()})
 		}
-	}
-	return list(t, items, slowest, describeRunning)
-}
-
-func describeRunning(i item[meter.Snapshot]) row {
-	s := i.request
-	r := row{State: cell{Text: string(s.State), Tone: stateTones[s.State]}, TTFT: none, Output: none}
-	switch {
-	case s.RecentTPS != nil:
-		r.Speed = cell{Text: estimate(s.Estimated) + format.Number(i.speed), Tone: r.State.Tone}
-	case s.State == meter.StateUnstreamed:
-		r.Speed = reason(meter.NoRateNotStreamed)
-	case s.State == meter.StateWaiting:
-		r.Speed = cell{Text: "no token yet", Tone: "soft"}
-	default:
-		r.Speed = cell{"measuring", "soft", "The stream has only just begun, or its client is holding it up"}
-	}
-	if !s.FirstOutput.IsZero() && s.State != meter.StateUnstreamed {
-		r.TTFT, r.Output = format.Seconds(max(s.FirstOutput.Sub(s.Start).Seconds(), 0)), estimate(s.Estimated)+format.Count(s.OutputTokens)
-	}
-	return r
-}
-
-func (t *traffic) recent(models []*modelTraffic, slowest bool) requestTable {
-	var items []item[*analysis.Sample]
-	for _, m := range models {
 		for _, s := range m.finished {
-			items = append(items, item[*analysis.Sample]{m, s, float64(analysis.Speed(s)), t.window.To.Sub(s.End()).Seconds()})
+			finished = append(finished, row{label, m.colour, nil, s, float64(analysis.Speed(s)), t.window.To.Sub(s.End()).Seconds()})
 		}
 	}
-	return list(t, items, slowest, describeFinished)
+	slices.SortStableFunc(running, func(a, b row) int { return cmp.Compare(b.since, a.since) })
+	slices.SortStableFunc(finished, func(a, b row) int { return cmp.Compare(a.since, b.since) })
+	return firstRows(running, slowest), firstRows(finished, slowest)
 }
 
-func describeFinished(i item[*analysis.Sample]) row {
-	s := i.request
-	r := row{
-		Speed: reason(s.NoRate()), State: cell{Text: spaced(s.Outcome())}, TTFT: none,
-		Input: tokens(s.Input, s.Is(analysis.EstimatedInput)), Output: tokens(s.Output, s.Is(analysis.Estimated)),
+func firstRows(rows []row, slowest bool) requestTable {
+	if slowest { // cmp.Compare puts NaN first, so comparing the negatives backwards puts it last
+		slices.SortStableFunc(rows, func(a, b row) int { return cmp.Compare(-b.Speed, -a.Speed) })
 	}
-	if !math.IsNaN(i.speed) {
-		r.Speed = cell{Text: estimate(s.Is(analysis.Estimated)) + format.Number(i.speed)}
-		if s.Is(analysis.EngineTimed) {
-			r.Speed.Text, r.Speed.Hint = r.Speed.Text+"*", noRateHints[s.NoRate()]
-		}
-		if ownTargets.SpeedVerdict(s) == slo.Missed {
-			r.Speed.Tone = "bad"
-		}
-	}
-	if analysis.Known(s.TTFT) {
-		r.TTFT = format.Seconds(float64(s.TTFT))
-	}
-	if s.Failed() {
-		r.State.Tone = "bad"
-	} else if s.Outcome() != meter.OutcomeOK {
-		r.State.Tone = "warn"
-	}
-	return r
+	return requestTable{rows[:min(len(rows), maxRows)], len(rows)}
 }
 
-func reason(why meter.NoRate) cell { return cell{cmp.Or(spaced(why), none), "soft", noRateHints[why]} }
+// The rest is for page.html.
 
-func spaced[T ~string](name T) string { return strings.ReplaceAll(string(name), "_", " ") }
+func (r row) HasSpeed() bool    { return !math.IsNaN(r.Speed) }
+func (r row) Slow() bool        { return ownTargets.SpeedVerdict(r.Finished) == slo.Missed }
+func (r row) EngineTimed() bool { return r.Finished.Is(analysis.EngineTimed) }
+func (r row) Estimated() bool   { return r.Finished.Is(analysis.Estimated) }
+func (r row) Input() string     { return tokens(r.Finished.Input, r.Finished.Is(analysis.EstimatedInput)) }
+func (r row) Output() string    { return tokens(r.Finished.Output, r.Estimated()) }
 
-func estimate(is bool) string {
-	if is {
-		return "≈"
+// TTFT returns nil if there has been no first token.
+func (r row) TTFT() *float64 {
+	if s := r.Running; s != nil && !s.FirstOutput.IsZero() && s.State != meter.StateUnstreamed {
+		return new(max(s.FirstOutput.Sub(s.Start).Seconds(), 0))
+	} else if r.Finished != nil && analysis.Known(r.Finished.TTFT) {
+		return new(float64(r.Finished.TTFT))
 	}
-	return ""
+	return nil
+}
+
+func (r row) Age() string {
+	if math.Abs(r.since) < 10 {
+		return fmt.Sprintf("%.1f s", math.Abs(r.since))
+	}
+	return format.Seconds(math.Round(r.since))
 }
 
 func tokens(n float32, estimated bool) string {
-	if !analysis.Known(n) {
-		return none
+	switch {
+	case !analysis.Known(n):
+		return "–"
+	case estimated:
+		return "≈" + format.Count(int(n))
 	}
-	return estimate(estimated) + format.Count(int(n))
+	return format.Count(int(n))
 }

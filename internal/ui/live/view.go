@@ -78,7 +78,7 @@ func (p *page) view(c selection) view {
 		v.Cards = append(v.Cards, t.card(m, c))
 	}
 	v.Charts = t.charts(busiest(shown, chart.Colours))
-	v.InFlight, v.Recent = t.inFlight(shown, c.slowest), t.recent(shown, c.slowest)
+	v.InFlight, v.Recent = t.tables(shown, c.slowest)
 	return v
 }
 

@@ -28,7 +28,7 @@ type Pair struct {
 // Compare adds a comparison with a baseline to the report. With a nil limit,
 // nothing counts as a regression.
 func (r *Report) Compare(baseline *Report, limit *float64) {
-	found := analysis.Compare(r.figures(), baseline.figures(), limit)
+	found := analysis.Compare(r.figures, baseline.figures, limit)
 	c := &Comparison{MaxRegression: limit, Pairs: []Pair{}, Warnings: []string{}}
 	for _, p := range found.Pairs {
 		warnings := []string{}
@@ -45,13 +45,6 @@ func (r *Report) Compare(baseline *Report, limit *float64) {
 		c.Warnings = append(c.Warnings, title(g.Model, g.Upstream)+" is only in the baseline.")
 	}
 	r.Comparison = c
-}
-
-func (r *Report) figures() (groups []*analysis.Group) {
-	for _, g := range r.Groups {
-		groups = append(groups, g.Group)
-	}
-	return groups
 }
 
 var formatByUnit = map[analysis.Unit]func(float64) string{

@@ -25,6 +25,8 @@ type Report struct {
 	// Groups has the busiest first.
 	Groups     []*Group    `json:"groups"`
 	Comparison *Comparison `json:"comparison,omitempty"`
+
+	figures []*analysis.Group
 }
 
 // A Group is the figures of one model on one upstream.
@@ -40,7 +42,7 @@ func New(data *analysis.Dataset, o analysis.Options) (*Report, error) {
 	if err != nil {
 		return nil, err
 	}
-	r := &Report{Records: data.Len(), LeftOut: data.Len()}
+	r := &Report{Records: data.Len(), LeftOut: data.Len(), figures: groups}
 	for _, g := range groups {
 		r.Groups = append(r.Groups, &Group{g, caveats(g)})
 		r.LeftOut -= g.Requests

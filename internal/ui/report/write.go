@@ -21,33 +21,29 @@ const (
 	HTML Format = "html"
 )
 
-var errFormat = errors.New("the formats are text, json and html")
-
 func (f *Format) String() string { return string(*f) }
 
 // Set takes the name of a format.
 func (f *Format) Set(name string) error {
 	named := Format(strings.ToLower(name))
 	if named != Text && named != JSON && named != HTML {
-		return errFormat
+		return errors.New("the formats are text, json and html")
 	}
 	*f = named
 	return nil
 }
 
-// Write writes the report. In every format, names and notes stay inert.
+// Write writes the report. In every format, names and notes stay plain text.
 func (r *Report) Write(w io.Writer, f Format) error {
 	var out bytes.Buffer
 	var err error
 	switch f {
-	case Text:
-		writeText(&out, r.view())
 	case JSON:
 		err = r.writeJSON(&out)
 	case HTML:
 		err = page.Execute(&out, r.view())
 	default:
-		err = errFormat
+		writeText(&out, r.view())
 	}
 	if err == nil {
 		_, err = out.WriteTo(w)

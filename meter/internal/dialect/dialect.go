@@ -8,6 +8,7 @@
 package dialect
 
 import (
+	"slices"
 	"strings"
 
 	"github.com/tpsproxy/tpsproxy/internal/common/jsonscan"
@@ -55,10 +56,5 @@ func Route(path string) (found *Dialect) {
 
 // InputOnly reports whether an endpoint's replies have no output tokens.
 func InputOnly(endpoint string) bool {
-	for _, d := range all {
-		if d.Endpoint == endpoint {
-			return d.InputOnly
-		}
-	}
-	return false
+	return slices.ContainsFunc(all, func(d *Dialect) bool { return d.InputOnly && d.Endpoint == endpoint })
 }

@@ -3,7 +3,6 @@ package dialect
 import (
 	"strings"
 	"time"
-	"unicode/utf8"
 
 	"github.com/tpsproxy/tpsproxy/internal/common/jsonscan"
 	"github.com/tpsproxy/tpsproxy/meter/internal/wire"
@@ -17,14 +16,9 @@ const (
 	maxDuration    = 1000 * time.Hour
 )
 
+// clip cuts valid UTF-8 at a character's boundary.
 func clip(s string, limit int) string {
-	if len(s) <= limit {
-		return s
-	}
-	for !utf8.RuneStart(s[limit]) {
-		limit--
-	}
-	return strings.Clone(s[:limit])
+	return strings.Clone(strings.ToValidUTF8(s[:min(len(s), limit)], ""))
 }
 
 // Ways to read a reply's fields, from which each dialect builds its table.
