@@ -2,6 +2,7 @@ package deploy
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"math"
 	"math/rand/v2"
@@ -85,8 +86,8 @@ func TestASlowEnginePagesAndShowsOnTheDashboard(t *testing.T) {
 	traffic.Go(func() { steady.drive(ctx, t) })
 	traffic.Go(func() { degraded.drive(ctx, t) })
 	prom.await(t, `count(instance:tpsproxy_slo_judged:increase{objective="output_tps",window="1h"} > 100) == 2`)
-	if points, err := prom.query("ALERTS{alertname=" + strconv.Quote(p5Alert) + "}"); err == nil {
-		t.Fatalf("before the slowdown: %v", points)
+	if points, err := prom.query("ALERTS{alertname=" + strconv.Quote(p5Alert) + "}"); !errors.Is(err, errNoData) {
+		t.Fatalf("before the slowdown: %v, %v", points, err)
 	}
 
 	degraded.engine.SlowDown(6)

@@ -2,6 +2,7 @@ package deploy
 
 import (
 	"encoding/json"
+	"errors"
 	"fmt"
 	"math"
 	"net/http"
@@ -134,6 +135,8 @@ type point struct {
 	value  float64
 }
 
+var errNoData = errors.New("no data")
+
 // query returns an error if there is no data.
 func (p prometheus) query(expr string) (points []point, err error) {
 	data, err := get[struct {
@@ -153,7 +156,7 @@ func (p prometheus) query(expr string) (points []point, err error) {
 		points = append(points, point{r.Metric, value})
 	}
 	if len(points) == 0 {
-		return nil, fmt.Errorf("%s gives no data", expr)
+		return nil, fmt.Errorf("%s gives %w", expr, errNoData)
 	}
 	return points, nil
 }

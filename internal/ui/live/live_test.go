@@ -157,6 +157,52 @@ func TestControlCharactersInNamesAreSpelledOut(t *testing.T) {
 	}
 }
 
+// A mistake in the template shows only when its branch runs, and cuts the page short.
+func TestEveryKindOfRowIsDrawn(t *testing.T) {
+	f := newFixture(t)
+	f.now = 30
+	add := func(change func(*meter.Record)) {
+		r := busyRecord(1)
+		change(r)
+		f.page.(*page).upstreams[0].ring.add(r)
+	}
+	reasons := []meter.NoRate{
+		meter.NoRateUnmeasured, meter.NoRateNoOutput, meter.NoRateNotStreamed, meter.NoRateTooShort,
+		meter.NoRateBurst, meter.NoRateHiddenTokens, meter.NoRateSlowClient,
+	}
+	for _, why := range reasons {
+		add(func(r *meter.Record) { r.NoRate, r.OutputTPS, r.TTFTSeconds, r.InputTokens = why, nil, nil, nil })
+	}
+	add(func(r *meter.Record) {
+		r.NoRate, r.RateSource, r.OutputTPS = meter.NoRateBurst, meter.RateEngine, new(3.0)
+	})
+	add(func(r *meter.Record) { r.Outcome = meter.OutcomeUpstreamError })
+	for range 4 {
+		add(func(r *meter.Record) { r.Outcome = meter.OutcomeClientAbort })
+	}
+	f.stream("m", 0, 100, 4)
+	f.stream("m", 29.4, 1, 1)
+	f.begin(29.5, true, "text/event-stream")
+	f.begin(29.6, false, "application/json")
+
+	f.requireText("/", "13 requests, 1 failed", "In flight 2 requests now 1 slow", "In flight 2 requests now 1 waiting",
+		"slow 500 ms ≈100 30 s", "m measuring streaming", "unknown no token yet waiting – – 0.5 s", "unknown not streamed unstreamed – –",
+		"Recent requests 12 of 13", "m unmeasured ok – – 100", "m no output", "m not streamed", "m too short", "m burst", "m hidden tokens",
+		"m slow client", "m 3.00* ok", "m 21.0 upstream error 200 ms", "m 21.0 client abort")
+	body := f.get("/").Body.String()
+	for _, want := range []string{
+		`class="speed bad" title="The reply came at once`, `class="words bad">upstream error`, `class="words warn">client abort`,
+		`class="words warn">slow`, "</html>",
+	} {
+		if !strings.Contains(body, want) {
+			t.Errorf("no %s in %s", want, body)
+		}
+	}
+	if strings.Contains(body, `title=""`) {
+		t.Errorf("a reason has no hint: %s", body)
+	}
+}
+
 func TestNamesStayText(t *testing.T) {
 	f := newFixture(t)
 	f.stream(`"><img src=x>`, 0, 41, 20)(true)
