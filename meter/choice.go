@@ -79,7 +79,8 @@ func (c *choice) addEmptyDelta(delta *wire.Delta, now time.Duration) {
 // can explain is keep-alives.
 func (c *choice) takeEmpty(stopBytes int) int {
 	n := min(c.pendingEmpty, maxSplitTokens+stopBytes)
-	if c.pendingEmpty = 0; c.outputDeltas == 0 {
+	c.pendingEmpty = 0
+	if c.outputDeltas == 0 {
 		c.leadingEmpty = n
 	} else {
 		c.laterEmpty += n

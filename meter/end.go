@@ -8,8 +8,8 @@ import (
 	"time"
 )
 
-// finish makes the record of an exchange that has ended, and publishes it.
-func (x *Exchange) finish(cause error, at time.Time) {
+// publishRecord makes the record of an exchange that has ended, and publishes it.
+func (x *Exchange) publishRecord(cause error, at time.Time) {
 	m, end := x.meter, at.Sub(x.arrived)
 	start := min(x.uploadWait, end)
 	outcome := x.outcome(cause)
@@ -74,12 +74,12 @@ func (x *Exchange) unmeasured() bool { return x.panicked || x.reply.Err() != nil
 // outcome takes the cause that End was given. The first case that fits decides.
 func (x *Exchange) outcome(cause error) Outcome {
 	// A client that has the final event has no reason to stay for the close.
-	whole := x.reply.Whole() || x.reply.Streamed && x.stream.complete()
+	complete := x.reply.Whole() || x.reply.Streamed && x.stream.complete()
 	if asked := max(x.request.N, 1) * max(x.request.Prompts, 1); cause != nil && x.reply.Streamed && !x.stream.done {
-		whole = whole && x.stream.finishedChoices >= asked
+		complete = complete && x.stream.finishedChoices >= asked
 	}
 	switch {
-	case errors.Is(cause, http.ErrServerClosed) && !whole:
+	case errors.Is(cause, http.ErrServerClosed) && !complete:
 		return OutcomeShutdown
 	case x.stream.rejected && x.stream.outputDeltas == 0:
 		return OutcomeClientError
@@ -87,10 +87,10 @@ func (x *Exchange) outcome(cause error) Outcome {
 		return OutcomeUpstreamError
 	case x.status >= 400:
 		return OutcomeClientError
-	case x.stream.aborted() && (cause == nil || x.stream.complete() || whole):
+	case x.stream.aborted() && (cause == nil || x.stream.complete() || complete):
 		return OutcomeTruncated
 	case errors.Is(cause, context.Canceled), errors.Is(cause, http.ErrServerClosed):
-		if whole {
+		if complete {
 			return OutcomeOK
 		}
 		return OutcomeClientAbort
@@ -98,7 +98,7 @@ func (x *Exchange) outcome(cause error) Outcome {
 		return OutcomeUpstreamError
 	case cause != nil && !x.stream.done:
 		return OutcomeTruncated
-	case x.parsingReply && !whole && !x.unmeasured() && x.status == http.StatusOK:
+	case x.parsingReply && !complete && !x.unmeasured() && x.status == http.StatusOK:
 		return OutcomeTruncated
 	}
 	return OutcomeOK

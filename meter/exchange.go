@@ -45,7 +45,7 @@ type Exchange struct {
 // client took to provide it. That wait is not counted as the engine's.
 func (x *Exchange) RequestBody(p []byte, waited time.Duration) {
 	x.mu.Lock()
-	defer x.unlock()
+	defer x.recoverAndUnlock()
 	if x.ended || x.panicked {
 		return
 	}
@@ -71,7 +71,7 @@ func (x *Exchange) RequestBody(p []byte, waited time.Duration) {
 // ReplyHeader takes the final status and headers of the reply.
 func (x *Exchange) ReplyHeader(status int, header http.Header, at time.Time) {
 	x.mu.Lock()
-	defer x.unlock()
+	defer x.recoverAndUnlock()
 	if x.ended || x.status != 0 {
 		return
 	}
@@ -87,7 +87,7 @@ func (x *Exchange) ReplyHeader(status int, header http.Header, at time.Time) {
 // ReplyBody takes the bytes that one read of the reply returned, and when.
 func (x *Exchange) ReplyBody(p []byte, at time.Time) {
 	x.mu.Lock()
-	defer x.unlock()
+	defer x.recoverAndUnlock()
 	if x.ended || x.panicked || !x.parsingReply {
 		return
 	}
@@ -100,7 +100,7 @@ func (x *Exchange) ReplyBody(p []byte, at time.Time) {
 // caller that cannot tell need not call it, and loses only [NoRateSlowClient].
 func (x *Exchange) Delivered(at time.Time) {
 	x.mu.Lock()
-	defer x.unlock()
+	defer x.recoverAndUnlock()
 	if !x.ended && x.parsingReply {
 		x.stream.endWrite(at.Sub(x.arrived))
 	}
@@ -115,12 +115,12 @@ func (x *Exchange) End(cause error, at time.Time) {
 	x.ended = true // other calls now return early, so finish needs no lock
 	x.mu.Unlock()
 	if !already {
-		x.meter.recoverPanic(func() { x.finish(cause, at) })
+		x.meter.recoverPanic(func() { x.publishRecord(cause, at) })
 	}
 }
 
-// unlock must be deferred directly, so that it can recover.
-func (x *Exchange) unlock() {
+// recoverAndUnlock must be deferred directly, so that it can recover.
+func (x *Exchange) recoverAndUnlock() {
 	v := recover()
 	x.panicked = x.panicked || v != nil
 	x.mu.Unlock()
@@ -145,7 +145,7 @@ func (x *Exchange) onEvent(e *wire.Event) {
 	if x.profile == nil {
 		x.profile = x.meter.profileOf(x.model)
 	}
-	x.stream.add(e, x.profile.eventModel(), x.flows)
+	x.stream.add(e, x.profile.estimator(), x.flows)
 }
 
 func (x *Exchange) setModel(model string) {

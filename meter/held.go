@@ -78,11 +78,11 @@ func (b *recordBuilder) inferClockStart(c *choice, tokens, shown float64, span t
 
 	switch {
 	case believeClock && shown <= byClock+0.5 && byClock <= 1.15*byCount: // steps are not all of one length
-		h := clockStart{lead: c.lead(), tokens: 1, held: max(byClock-shown, 0)}
+		start := clockStart{lead: c.lead(), tokens: 1, held: max(byClock-shown, 0)}
 		if !c.toolFirst && byClock <= 1+limit {
-			h.steps = byClock - 1
+			start.steps = byClock - 1
 		}
-		return h
+		return start
 	case believeClock:
 		held := min(max(byClock-shown, 0), surplus)
 		return clockStart{tokens: shown + held, held: held}

@@ -132,21 +132,21 @@ type progressHistory struct {
 
 // start takes the progress at the first output. All but one token of that were
 // made before the stream's clock started.
-func (t *progressHistory) start(progress int) { t.progress[0] = int32(progress - 1) }
+func (h *progressHistory) start(progress int) { h.progress[0] = int32(progress - 1) }
 
 // record must be called before each output is counted, with the time since the
 // first output.
-func (t *progressHistory) record(age time.Duration, progress int) {
+func (h *progressHistory) record(age time.Duration, progress int) {
 	now := int(age / historyStep)
-	for t.step = max(t.step, now-historySteps); t.step < now; t.step++ {
-		t.progress[(t.step+1)%historySteps] = int32(progress)
+	for h.step = max(h.step, now-historySteps); h.step < now; h.step++ {
+		h.progress[(h.step+1)%historySteps] = int32(progress)
 	}
 }
 
 // before returns the progress at the start of a step, given that of now.
-func (t *progressHistory) before(step, progress int) int {
-	if step > t.step {
+func (h *progressHistory) before(step, progress int) int {
+	if step > h.step {
 		return progress
 	}
-	return int(t.progress[max(step, t.step-historySteps+1)%historySteps])
+	return int(h.progress[max(step, h.step-historySteps+1)%historySteps])
 }

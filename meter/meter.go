@@ -63,8 +63,8 @@ type Observer struct {
 	// Flow is called when a request's model becomes known or changes, and
 	// returns where its output is reported while it runs.
 	Flow func(Source) Flow
-	// Uncounted is called when a stream has run to its very end and the server
-	// gave no count, so that none was missed.
+	// Uncounted is called when a stream was read to its end and had no token count.
+	// It is not called for a cut stream, whose count may have been still to come.
 	Uncounted func(endpoint string)
 	// Error is told of each measurement that was lost or degraded.
 	Error func(error)

@@ -26,12 +26,12 @@ func (o *occupancy) enter(at time.Time) occupancyMark {
 	return occupancyMark{o.asOf, o.area}
 }
 
-// leave returns the average number of requests since s, itself included.
-func (o *occupancy) leave(s occupancyMark, at time.Time) float64 {
+// leave returns the average number of requests since mark, itself included.
+func (o *occupancy) leave(mark occupancyMark, at time.Time) float64 {
 	o.advance(at)
 	average := float64(o.requests)
-	if elapsed := o.asOf.Sub(s.since); elapsed > 0 {
-		average = float64(o.area-s.area) / float64(elapsed)
+	if elapsed := o.asOf.Sub(mark.since); elapsed > 0 {
+		average = float64(o.area-mark.area) / float64(elapsed)
 	}
 	o.requests--
 	return average

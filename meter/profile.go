@@ -44,7 +44,7 @@ func (m *Meter) profileOf(model string) *profile {
 // numbers only. The zero value knows nothing yet.
 type profile struct {
 	// published is replaced whole, so that an event takes no lock.
-	published atomic.Pointer[eventModel]
+	published atomic.Pointer[tokenEstimator]
 
 	mu            sync.Mutex     // guards the rest
 	output, input *regress.Model // nil until there is something to learn
@@ -57,7 +57,7 @@ type profile struct {
 	cacheReports map[string]int
 }
 
-func (p *profile) eventModel() *eventModel { return cmp.Or(p.published.Load(), priorEventModel) }
+func (p *profile) estimator() *tokenEstimator { return cmp.Or(p.published.Load(), priorEstimator) }
 
 func (p *profile) learnOutput(t *textStats, tokens float64) {
 	p.mu.Lock()
@@ -74,15 +74,15 @@ func (p *profile) learnOutput(t *textStats, tokens float64) {
 		p.perEvent += (ratio - p.perEvent) / 3
 	}
 
-	model := &eventModel{weights: [outputFeatures]float64(p.output.Weights())}
+	estimator := &tokenEstimator{weights: [outputFeatures]float64(p.output.Weights())}
 	if p.perEvent > 1.5 && p.perEventError <= trustedDeviation {
-		model.perEvent = p.perEvent
+		estimator.perEvent = p.perEvent
 	}
 	for _, class := range []wire.Class{wire.Digit, wire.TwoByte, wire.ThreeByte, wire.CJK} {
 		p.seenBytes[class] += t.bytesOf(class)
-		model.unfamiliar[class] = p.seenBytes[class] < familiarBytes
+		estimator.unfamiliar[class] = p.seenBytes[class] < familiarBytes
 	}
-	p.published.Store(model)
+	p.published.Store(estimator)
 }
 
 // estimateOutput reports false until the model has counted replies like this one.

@@ -4,6 +4,7 @@ import (
 	"math"
 	"time"
 
+	"github.com/tpsproxy/tpsproxy/internal/common/slo"
 	"github.com/tpsproxy/tpsproxy/meter/internal/dialect"
 )
 
@@ -76,9 +77,7 @@ type Record struct {
 
 // Good reports whether the request counts as goodput: it was served, and it
 // missed no objective.
-func (r *Record) Good() bool {
-	return r.Outcome == OutcomeOK && r.SpeedVerdict != Missed && r.TTFTVerdict != Missed
-}
+func (r *Record) Good() bool { return slo.Good(r.Outcome, r.SpeedVerdict, r.TTFTVerdict) }
 
 // InputOnly reports whether the request was to an endpoint that generates no
 // output, such as embeddings. Such a request has no speed and no concurrency.
@@ -144,7 +143,8 @@ const (
 // NoRate is why no rate could be observed.
 type NoRate string
 
-// The reasons, in the order in which they are tried.
+// The reasons, in the order in which they are tried. Packages prom and analysis
+// each list them too.
 const (
 	NoRateUnmeasured   NoRate = "unmeasured"
 	NoRateNoOutput     NoRate = "no_output"

@@ -12,8 +12,8 @@ import (
 // ones are the cost of the write itself, or of a busy scheduler.
 const blockedWrite = 10 * time.Millisecond
 
-// A stream is the timeline of one reply, in constant memory for each choice. A
-// whole reply is a stream of one event. Times run from the request's arrival.
+// A stream is the timeline of one reply, in constant memory for each choice. An
+// unstreamed reply is a stream of one event. Times run from the request's arrival.
 type stream struct {
 	echo bool
 
@@ -86,15 +86,15 @@ func (s *stream) counted() bool {
 	return !slices.ContainsFunc(s.choices, func(c choice) bool { return c.uncountedDeltas > 0 })
 }
 
-// add takes an event. If the event has no count, model estimates its tokens.
-func (s *stream) add(e *wire.Event, model *eventModel, flows []Flow) {
+// add takes an event. If the event has no count, its tokens are estimated.
+func (s *stream) add(e *wire.Event, estimator *tokenEstimator, flows []Flow) {
 	before := s.outputDeltas
 	for i := range e.Deltas {
 		delta := &e.Deltas[i]
 		c := s.choice(delta.Index)
 		if delta.HasOutput() {
 			s.addOutput(c, delta, flows)
-			s.addTokens(c, delta, model)
+			s.addTokens(c, delta, estimator)
 		} else if !delta.Finished {
 			c.addEmptyDelta(delta, s.now)
 		}
@@ -114,9 +114,7 @@ func (s *stream) add(e *wire.Event, model *eventModel, flows []Flow) {
 	if s.outputDeltas > 0 && s.now == s.firstOutput {
 		s.history.start(s.liveTokens())
 	}
-	if s.done = s.done || e.Done; e.Failed {
-		s.failed, s.rejected = true, s.rejected || e.Rejected
-	}
+	s.done, s.failed, s.rejected = s.done || e.Done, s.failed || e.Failed, s.rejected || e.Rejected
 }
 
 func (s *stream) choice(index int) *choice {
@@ -166,14 +164,15 @@ func (s *stream) addOutput(c *choice, delta *wire.Delta, flows []Flow) {
 }
 
 // addTokens counts or estimates the output that addOutput has just taken.
-func (s *stream) addTokens(c *choice, delta *wire.Delta, model *eventModel) {
+func (s *stream) addTokens(c *choice, delta *wire.Delta, estimator *tokenEstimator) {
 	listed := max(delta.TokenIDs, delta.Logprobs)
 	if s.echo && c.outputDeltas == 1 {
 		listed = 1 // after the prompt
 	}
 	tokens := float64(listed)
-	if s.text.exactTokens += listed; listed == 0 {
-		tokens = s.text.add(delta, model)
+	s.text.exactTokens += listed
+	if listed == 0 {
+		tokens = s.text.add(delta, estimator)
 	}
 
 	if delta.TokenIDs > 0 && c.uncountedDeltas == 0 {
@@ -221,7 +220,8 @@ func (s *stream) finish(c *choice, mayLag bool) {
 		return
 	}
 	silence, steps := s.now-c.lastOutput.at, c.steps()
-	if s.addEmpty(c); mayLag && s.seenChoices > 1 && silence > 2*c.maxGap {
+	s.addEmpty(c)
+	if mayLag && s.seenChoices > 1 && silence > 2*c.maxGap {
 		return
 	}
 	// A finish that comes at once, as at a length limit, took no step of its own.

@@ -26,8 +26,8 @@ const (
 // maxTokenBytes is the size of a long token.
 const maxTokenBytes = 24
 
-// An eventModel turns an event's text into tokens. It never changes.
-type eventModel struct {
+// A tokenEstimator turns an event's text into tokens. It never changes.
+type tokenEstimator struct {
 	weights [outputFeatures]float64
 	// perEvent is the model's usual tokens per event, if that is steadily well over
 	// one, and else 0. It is used in place of the weights for unfamiliar text.
@@ -64,7 +64,7 @@ var outputPriors = func() []regress.Prior {
 	return priors
 }()
 
-var priorEventModel = &eventModel{weights: [outputFeatures]float64(regress.New(outputPriors).Weights())}
+var priorEstimator = &tokenEstimator{weights: [outputFeatures]float64(regress.New(outputPriors).Weights())}
 
 // textStats describes a reply's text, so that its tokens can be estimated when the
 // server gives no count.
@@ -75,7 +75,7 @@ type textStats struct {
 	exactTokens int
 
 	// unfamiliarBytes is the part of bytes in classes that the model has not shown.
-	// usedPerEvent says that an event was therefore estimated by eventModel.perEvent.
+	// usedPerEvent says that an event was therefore estimated by tokenEstimator.perEvent.
 	bytes, unfamiliarBytes int
 	usedPerEvent           bool
 
@@ -89,9 +89,9 @@ type textStats struct {
 	tokensBySize float64
 }
 
-// add takes an event's output, and returns its tokens by the given model.
-func (t *textStats) add(delta *wire.Delta, model *eventModel) (tokens float64) {
-	text, weights := &delta.Text, &model.weights
+// add takes an event's output, and returns its estimated tokens.
+func (t *textStats) add(delta *wire.Delta, estimator *tokenEstimator) (tokens float64) {
+	text, weights := &delta.Text, &estimator.weights
 	many := text.Words > 1
 	if t.stopBytes > 1 {
 		if many && !text.StartsBlank {
@@ -112,13 +112,13 @@ func (t *textStats) add(delta *wire.Delta, model *eventModel) (tokens float64) {
 	for class, n := range text.Bytes {
 		t.features[group+class] += float64(n)
 		tokens += weights[group+class] * float64(n)
-		if model.unfamiliar[class] {
+		if estimator.unfamiliar[class] {
 			t.unfamiliarBytes += n
 		}
 	}
 	// The longest events are buffered text, not one step of the engine.
-	if model.perEvent > 0 && t.unfamiliar() && float64(bytes) <= maxTokenBytes*model.perEvent {
-		tokens, t.usedPerEvent = model.perEvent, true
+	if estimator.perEvent > 0 && t.unfamiliar() && float64(bytes) <= maxTokenBytes*estimator.perEvent {
+		tokens, t.usedPerEvent = estimator.perEvent, true
 	}
 	t.features[toolCallCount] += float64(delta.ToolCalls)
 	return tokens + weights[toolCallCount]*float64(delta.ToolCalls)

@@ -20,14 +20,14 @@ type tokenCounter func(text string) (n float64, tokenized bool)
 
 func countByLength(text string) (float64, bool) { return float64(len(text)) / bytesPerToken, false }
 
-// withTokenizer runs finish off the request's path, or at once without the
+// withTokenizer runs build off the request's path, or at once without the
 // tokenizer if that is missing or overloaded.
-func (m *Meter) withTokenizer(finish func(tokenCounter)) {
+func (m *Meter) withTokenizer(build func(tokenCounter)) {
 	if m.cfg.CountTokens == nil {
-		finish(countByLength)
-	} else if !m.tokenizerJobs.enqueue(func() { finish(m.tokenize) }) {
+		build(countByLength)
+	} else if !m.tokenizerJobs.enqueue(func() { build(m.tokenize) }) {
 		m.reportError(errBacklog)
-		finish(countByLength)
+		build(countByLength)
 	}
 }
 

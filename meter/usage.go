@@ -146,13 +146,13 @@ func (s *stream) reconcileUsage(batch int) serverCounts {
 	over := s.allFinished() || s.done && !s.failed
 	choicesCounted := countsCurrent && (allReported || over && !byChoice.sum.OneChoice)
 
-	whole := s.usage.earlier
-	whole.add(s.usage.latest)
-	wholeCounted := whole.reports > 0 && s.usage.uncountedDeltas == 0 && (over || !s.usage.latestIsForChoice)
+	byReply := s.usage.earlier
+	byReply.add(s.usage.latest)
+	replyCounted := byReply.reports > 0 && s.usage.uncountedDeltas == 0 && (over || !s.usage.latestIsForChoice)
 
-	best, other, counted := whole, byChoice, wholeCounted
-	if !wholeCounted && byChoice.reports > 0 {
-		best, other, counted = byChoice, whole, choicesCounted
+	best, other, counted := byReply, byChoice, replyCounted
+	if !replyCounted && byChoice.reports > 0 {
+		best, other, counted = byChoice, byReply, choicesCounted
 	}
 	n := serverCounts{output: best.sum.Output, reasoning: best.sum.Reasoning.Or(other.sum.Reasoning)}
 	if !counted {

@@ -80,7 +80,7 @@ func (p *Proxy) Close() { p.conns.close() }
 func (p *Proxy) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	x := &exchange{proxy: p, client: clientWriter{w}, in: r}
 	x.tap.open(&p.cfg, r, time.Now())
-	defer func() { x.tap.end(errAbandoned, time.Now()) }()
+	defer func() { x.tap.end(errHandlerPanicked, time.Now()) }()
 
 	reply, err := x.send()
 	switch {
@@ -94,9 +94,9 @@ func (p *Proxy) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 }
 
 var (
-	errAbandoned = errors.New("the handler panicked")
-	errHandled   = errors.New("the reply is relayed by the exchange")
-	discardLog   = log.New(io.Discard, "", 0)
+	errHandlerPanicked = errors.New("the handler panicked")
+	errHandled         = errors.New("the reply is relayed by the exchange")
+	discardLog         = log.New(io.Discard, "", 0)
 )
 
 // An exchange is one request and its reply.
@@ -115,6 +115,9 @@ type exchange struct {
 // body is taken from it, because its fixed buffer would have to be either large
 // for every open stream or small enough to split events.
 func (x *exchange) send() (reply *http.Response, err error) {
+	if x.in.ContentLength != 0 {
+		x.upload.source, x.upload.tap = x.in.Body, &x.tap
+	}
 	if err := x.checkRequest(); err != nil {
 		return nil, err
 	}
@@ -154,8 +157,8 @@ func (x *exchange) RoundTrip(out *http.Request) (reply *http.Response, err error
 	return x.proxy.conns.RoundTrip(out)
 }
 
-// classifyError says whose doing an error on the upstream's side was: the server's, the
-// client's or the upstream's own.
+// classifyError says what caused an error on the upstream's side: a shutdown, the
+// client, or the upstream itself.
 func (x *exchange) classifyError(err error) error {
 	switch cause := context.Cause(x.in.Context()); {
 	case errors.Is(cause, http.ErrServerClosed):

@@ -19,9 +19,6 @@ const maxHops = 64
 
 // checkRequest refuses the requests that must not be forwarded.
 func (x *exchange) checkRequest() error {
-	if x.in.ContentLength != 0 {
-		x.upload.source, x.upload.tap = x.in.Body, &x.tap
-	}
 	switch r := x.in; {
 	case r.Method == http.MethodConnect:
 		return errConnect

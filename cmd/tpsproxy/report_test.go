@@ -50,6 +50,7 @@ func TestReportCommand(t *testing.T) {
 		{[]string{filepath.Dir(fast)}, 1, "", "reading " + filepath.Dir(fast)},
 		{[]string{"-baseline", reportFile(t, "")}, 1, "", "the baseline: no usable record"},
 		{[]string{"-until", "2020-01-01"}, 1, "", "the records run from 2026-03-01T12:00:00Z"},
+		{[]string{"-since", "2026-03-02", "-warmup", "2s"}, 1, "", "no usable record in the window"},
 		{[]string{"-format", "xml"}, 2, "", "text, json and html"},
 		{[]string{"-target-tps", "NaN"}, 2, "", "a number above zero"},
 		{[]string{"-warmup", "5"}, 2, "", "such as 500ms"},

@@ -25,7 +25,7 @@ func request(start, end float64, tokens int, changes ...func(*meter.Record)) *Sa
 	for _, change := range changes {
 		change(&r)
 	}
-	return new(Of(&r))
+	return new(SampleOf(&r))
 }
 
 func ended(o meter.Outcome) func(*meter.Record) { return func(r *meter.Record) { r.Outcome = o } }

@@ -44,8 +44,9 @@ func (ds *Dataset) Analyze(o Options) ([]*Group, error) {
 			return nil, fmt.Errorf("the step at concurrency %d needs a concurrency and a length above zero", s.Concurrency)
 		}
 	}
-	if o.ColdStart = cmp.Or(o.ColdStart, DefaultColdStart); o.Warmup > 0 {
-		o.Since = Span(Where(all, o.inWindow)).From.Add(o.Warmup)
+	o.ColdStart = cmp.Or(o.ColdStart, DefaultColdStart)
+	if o.Warmup > 0 {
+		o.Since = cmp.Or(Span(Where(all, o.inWindow)).From, o.Since).Add(o.Warmup) // an empty window stays empty
 	}
 	groups := o.group(all, names)
 	for _, g := range groups {
@@ -87,7 +88,8 @@ func (o *Options) group(all []*Sample, names []series) (groups []*Group) {
 	for _, s := range all {
 		n := names[s.Series]
 		engine, model := series{instance: n.instance, upstream: n.upstream}, series{upstream: n.upstream, model: n.model}
-		if byEngine[engine] = append(byEngine[engine], s); !o.inWindow(s) {
+		byEngine[engine] = append(byEngine[engine], s)
+		if !o.inWindow(s) {
 			continue
 		}
 		if byModel[model] == nil {

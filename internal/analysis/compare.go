@@ -11,19 +11,12 @@ type Comparison struct {
 
 // A Pair is a group of this run and its like in the baseline.
 type Pair struct {
-	Upstream         string   `json:"upstream"`
-	Model            string   `json:"model"`
-	BaselineUpstream string   `json:"baseline_upstream"`
-	BaselineModel    string   `json:"baseline_model"`
-	Changes          []Change `json:"changes"`
-	// Differences are the ways in which the two workloads are not alike.
-	Differences []Difference `json:"-"`
-}
-
-// A Difference is a property of the workload that changed by over 20%.
-type Difference struct {
-	What              string
-	Baseline, Current *Percentiles
+	Upstream          string   `json:"upstream"`
+	Model             string   `json:"model"`
+	BaselineUpstream  string   `json:"baseline_upstream"`
+	BaselineModel     string   `json:"baseline_model"`
+	Changes           []Change `json:"changes"`
+	Current, Baseline *Group   `json:"-"`
 }
 
 // A Change is one figure in both runs.
@@ -35,27 +28,12 @@ type Change struct {
 	Change *float64 `json:"change"`
 	// Regressed is set if the figure got worse by more than is allowed.
 	Regressed bool `json:"regressed"`
-
-	Label string `json:"-"`
-	Unit  Unit   `json:"-"`
 }
-
-// A Unit is the kind of number that a compared figure is.
-type Unit int
-
-// The units.
-const (
-	Rate Unit = iota
-	Seconds
-	Share
-	Amount
-)
 
 // A metric is a figure that two runs are compared by, with its value in one of them.
 type metric struct {
-	name, label string
-	unit        Unit
-	value       *float64
+	name  string
+	value *float64
 	// worse is the sign of a change for the worse, or 0 for a figure that
 	// follows the load and so is not judged.
 	worse float64
@@ -72,17 +50,17 @@ func metricsOf(g *Group) []metric {
 		provenCapacity = nil
 	}
 	return []metric{
-		{name: "output_tps.p50", label: "Speed P50, tokens/s", unit: Rate, value: g.OutputTPS.At(50), worse: -1},
-		{name: "output_tps.p5", label: "Speed P5, tokens/s", unit: Rate, value: g.OutputTPS.At(5), worse: -1},
-		{name: "ttft_s.p50", label: "TTFT P50", unit: Seconds, value: g.TTFT.At(50), worse: 1, noise: ttftNoise},
-		{name: "ttft_s.p95", label: "TTFT P95", unit: Seconds, value: g.TTFT.At(95), worse: 1, noise: ttftNoise},
-		{name: "served_share", label: "Requests that did not fail", unit: Share, value: Ratio(g.Requests-g.Failed, g.Requests), worse: -1},
-		{name: "capacity_tps", label: "Capacity, tokens/s", unit: Rate, value: provenCapacity, worse: -1, optional: true},
-		{name: "aggregate_tps", label: "Aggregate, tokens/s", unit: Rate, value: g.AggregateTPS},
-		{name: "input_tokens.p50", label: "Prompt P50, tokens", unit: Amount, value: g.InputTokens.At(50)},
-		{name: "output_tokens.p50", label: "Answer P50, tokens", unit: Amount, value: g.OutputTokens.At(50)},
-		{name: "concurrency.p50", label: "Concurrency P50", unit: Amount, value: g.Concurrency.At(50)},
-		{name: "requests", label: "Requests", unit: Amount, value: new(float64(g.Requests))},
+		{name: "output_tps.p50", value: g.OutputTPS.At(50), worse: -1},
+		{name: "output_tps.p5", value: g.OutputTPS.At(5), worse: -1},
+		{name: "ttft_s.p50", value: g.TTFT.At(50), worse: 1, noise: ttftNoise},
+		{name: "ttft_s.p95", value: g.TTFT.At(95), worse: 1, noise: ttftNoise},
+		{name: "served_share", value: Ratio(g.Requests-g.Failed, g.Requests), worse: -1},
+		{name: "capacity_tps", value: provenCapacity, worse: -1, optional: true},
+		{name: "aggregate_tps", value: g.AggregateTPS},
+		{name: "input_tokens.p50", value: g.InputTokens.At(50)},
+		{name: "output_tokens.p50", value: g.OutputTokens.At(50)},
+		{name: "concurrency.p50", value: g.Concurrency.At(50)},
+		{name: "requests", value: new(float64(g.Requests))},
 	}
 }
 
@@ -118,20 +96,18 @@ func only(groups []*Group, g *Group, alike func(a, b *Group) bool) *Group {
 
 func pair(g, baseline *Group, limit *float64) Pair {
 	p := Pair{Upstream: g.Upstream, Model: g.Model, BaselineUpstream: baseline.Upstream, BaselineModel: baseline.Model}
+	p.Current, p.Baseline = g, baseline
 	earlier := metricsOf(baseline)
 	for i, m := range metricsOf(g) {
 		if was := earlier[i].value; was != nil || m.value != nil {
 			p.Changes = append(p.Changes, m.changeFrom(was, limit))
 		}
 	}
-	p.noteIfApart("prompt sizes differ", baseline.InputTokens, g.InputTokens)
-	p.noteIfApart("answer sizes differ", baseline.OutputTokens, g.OutputTokens)
-	p.noteIfApart("concurrency differs", baseline.Concurrency, g.Concurrency)
 	return p
 }
 
 func (m metric) changeFrom(was, limit *float64) Change {
-	c := Change{Figure: m.name, Baseline: was, Current: m.value, Label: m.label, Unit: m.unit}
+	c := Change{Figure: m.name, Baseline: was, Current: m.value}
 	is, judged := m.value, limit != nil && m.worse != 0
 	switch {
 	case was == nil:
@@ -144,12 +120,8 @@ func (m metric) changeFrom(was, limit *float64) Change {
 	return c
 }
 
-// Workloads that are alike have a P50 and a P95 within this factor of each other.
-const comparableWithin = 1.2
-
-func (p *Pair) noteIfApart(what string, was, is *Percentiles) {
-	apart := func(a, b float64) bool { return max(a, b) > comparableWithin*min(a, b) }
-	if was != nil && is != nil && (apart(was.P50, is.P50) || apart(was.P95, is.P95)) {
-		p.Differences = append(p.Differences, Difference{what, was, is})
-	}
+// Apart reports whether a property of two workloads differs by over 20% at P50 or P95.
+func Apart(was, is *Percentiles) bool {
+	apart := func(a, b float64) bool { return max(a, b) > 1.2*min(a, b) }
+	return was != nil && is != nil && (apart(was.P50, is.P50) || apart(was.P95, is.P95))
 }

@@ -12,6 +12,7 @@ import (
 type Dataset struct {
 	mu      sync.Mutex // guards the rest
 	samples []*Sample
+	block   []Sample // the latest samples, which are allocated together
 	series  []series
 	numbers map[series]uint32
 }
@@ -20,7 +21,7 @@ type series struct{ instance, upstream, model string }
 
 // Add takes a record, and does not keep it. It suits [meter.Observer].
 func (ds *Dataset) Add(r *meter.Record) {
-	sample, key := Of(r), series{r.Instance, r.Upstream, cmp.Or(r.Model, meter.UnknownModel)}
+	sample, key := SampleOf(r), series{r.Instance, r.Upstream, cmp.Or(r.Model, meter.UnknownModel)}
 
 	ds.mu.Lock()
 	defer ds.mu.Unlock()
@@ -33,7 +34,11 @@ func (ds *Dataset) Add(r *meter.Record) {
 		ds.numbers[key], ds.series = number, append(ds.series, key)
 	}
 	sample.Series = number
-	ds.samples = append(ds.samples, &sample)
+	if len(ds.block) == cap(ds.block) {
+		ds.block = make([]Sample, 0, 4096)
+	}
+	ds.block = append(ds.block, sample)
+	ds.samples = append(ds.samples, &ds.block[len(ds.block)-1])
 }
 
 // Len returns the number of records.

@@ -25,7 +25,7 @@ type EngineTime struct {
 // AttributeEngineTime calls visit with the engine time of each request that
 // generates and has a duration. The samples must be those of one engine.
 func AttributeEngineTime(samples []*Sample, visit func(*Sample, EngineTime)) {
-	var byStart []*Sample
+	byStart := make([]*Sample, 0, len(samples))
 	for _, s := range samples {
 		switch {
 		case s.Is(InputOnly), micros(s.Duration) <= 0:

@@ -2,7 +2,7 @@
 // curve by concurrency, capacity, and the comparison of two runs. The report, the
 // live page and the sweep all use it, so that they agree. It renders nothing.
 //
-// A [Sample] is a record without its text, and a [Dataset] collects them.
+// A [Sample] is a record's numbers, and a [Dataset] collects them.
 // Percentiles are exact, and a figure that the samples cannot give is nil.
 // docs/report.md has the methods.
 package analysis
@@ -28,7 +28,7 @@ type Sample struct {
 	Concurrency                     float32
 	targets                         Targets
 
-	// Series is the caller's number for the instance, upstream and model.
+	// Series numbers the instance, upstream and model within a [Dataset].
 	Series uint32
 
 	outcome, noRate, promptSource uint8
@@ -47,7 +47,7 @@ const (
 	Retry               // it repeats an earlier attempt
 	InputOnly           // see [meter.Record.InputOnly]
 	hasStart
-	abandonedBeforeOutput // it asked for a stream, and see [slo.Abandoned]
+	abandonedBeforeOutput // a stream that was given up or failed before any output
 )
 
 // Unrecognised stands for an outcome or a reason that this version lacks.
@@ -75,9 +75,9 @@ func index[T comparable](known []T, v T) uint8 {
 	return uint8(len(known) - 1)
 }
 
-// Of returns a record's sample. A record with no outcome is taken at its status,
+// SampleOf returns a record's sample. A record with no outcome is taken at its status,
 // and a DurationSeconds of NaN is unknown.
-func Of(r *meter.Record) Sample {
+func SampleOf(r *meter.Record) Sample {
 	outcome := cmp.Or(r.Outcome, outcomeOf(r.Status))
 	s := Sample{
 		start: r.Time.UnixMicro(), Duration: float32(r.DurationSeconds), TTFT: number(r.TTFTSeconds), Load: number(r.LoadSeconds),
@@ -87,9 +87,9 @@ func Of(r *meter.Record) Sample {
 		outcome: index(outcomes, outcome), noRate: index(noRates, r.NoRate),
 		promptSource: index(promptSources, r.PromptRateSource),
 	}
-	set := func(t Flag, has bool) {
+	set := func(f Flag, has bool) {
 		if has {
-			s.flags |= t
+			s.flags |= f
 		}
 	}
 	set(Streamed, r.Streamed)
@@ -99,7 +99,8 @@ func Of(r *meter.Record) Sample {
 	set(Retry, r.Retry != nil && *r.Retry > 0)
 	set(InputOnly, r.InputOnly())
 	set(hasStart, !r.Time.IsZero())
-	// A stream that got an error status is not Streamed, so only its verdict shows it.
+	// A record does not say that a stream was asked for. After an error status, only
+	// a missed slo_ttft shows it.
 	set(abandonedBeforeOutput, r.TTFTSeconds == nil && (r.TTFTVerdict == meter.Missed || r.Streamed && slo.Abandoned(outcome, r.NoRate)))
 	return s
 }
@@ -134,7 +135,7 @@ func orZero(v float32) float64 {
 }
 
 // Is reports whether the request has the flag.
-func (s *Sample) Is(t Flag) bool { return s.flags&t != 0 }
+func (s *Sample) Is(f Flag) bool { return s.flags&f != 0 }
 
 // Outcome is how the request ended.
 func (s *Sample) Outcome() meter.Outcome { return outcomes[s.outcome] }
@@ -189,8 +190,11 @@ func Speed(s *Sample) float32 {
 // TTFT is the time to a request's first token.
 func TTFT(s *Sample) float32 { return s.TTFT }
 
-// Where returns the samples that pass a test.
+// Where returns the samples that pass a test. If all do, it returns its argument.
 func Where(samples []*Sample, keep func(*Sample) bool) []*Sample {
+	if Count(samples, keep) == len(samples) {
+		return samples
+	}
 	return slices.DeleteFunc(slices.Clone(samples), func(s *Sample) bool { return !keep(s) })
 }
 

@@ -39,16 +39,16 @@ type InputClass struct {
 }
 
 // SpeedsOf describes requests. An aborted or cut stream keeps its speed and its
-// TTFT, but only whole replies say how long an answer is or takes.
+// TTFT, but only ok replies say how long an answer is or takes.
 func SpeedsOf(samples []*Sample) Speeds {
-	whole := Where(samples, func(s *Sample) bool { return s.Outcome() == meter.OutcomeOK })
+	served := Where(samples, func(s *Sample) bool { return s.Outcome() == meter.OutcomeOK })
 	sp := Speeds{
 		OutputTPS: PercentilesOf(samples, Speed), TTFT: PercentilesOf(samples, TTFT),
 		DecodeTPS:    PercentilesOf(samples, func(s *Sample) float32 { return s.DecodeTPS }),
 		InputTokens:  PercentilesOf(samples, func(s *Sample) float32 { return s.Input }),
-		OutputTokens: PercentilesOf(whole, func(s *Sample) float32 { return s.Output }),
-		Duration:     PercentilesOf(whole, func(s *Sample) float32 { return s.Duration }),
-		EndToEndTPS:  PercentilesOf(whole, endToEnd),
+		OutputTokens: PercentilesOf(served, func(s *Sample) float32 { return s.Output }),
+		Duration:     PercentilesOf(served, func(s *Sample) float32 { return s.Duration }),
+		EndToEndTPS:  PercentilesOf(served, endToEnd),
 		PromptTPS:    []PromptSpeed{}, ByInput: byInput(samples),
 	}
 	for i, source := range promptSources {
@@ -91,8 +91,8 @@ type Counts struct {
 	Failed   int                   `json:"failed"`
 	Streamed int                   `json:"streamed"`
 	NoRate   map[meter.NoRate]int  `json:"no_rate"`
-	// Estimated counts output counts from a tokenizer, and EngineTimed speeds by
-	// the engine's clock.
+	// Estimated is the requests whose output count is an estimate, and EngineTimed
+	// those whose speed is by the engine's clock.
 	Estimated   int `json:"estimated"`
 	EngineTimed int `json:"engine_timed"`
 	// CachedShare is the part of the input that was cached, where that is known.
@@ -147,7 +147,7 @@ type Throughput struct {
 	Seconds      float64  `json:"seconds"`
 	AggregateTPS *float64 `json:"aggregate_tps"`
 	QPS          *float64 `json:"qps"`
-	// GoodputTPS counts only replies that were whole and missed no target.
+	// GoodputTPS counts only ok replies that missed no target.
 	GoodputTPS *float64 `json:"goodput_tps"`
 	// TotalTPS adds the input, so it mostly reflects the size of the prompts.
 	TotalTPS *float64 `json:"total_tps"`
@@ -185,7 +185,7 @@ func ThroughputOf(samples []*Sample, t Targets) Throughput {
 	sum := totals{seconds: Span(samples).Seconds()}
 	for _, s := range samples {
 		if s.Timed() {
-			sum.add(s, 1, orZero(s.Output), s.Outcome() == meter.OutcomeOK && !t.missed(s))
+			sum.add(s, 1, orZero(s.Output), slo.Good(s.Outcome(), t.SpeedVerdict(s), t.ttftVerdict(s)))
 		}
 	}
 	return sum.rates()

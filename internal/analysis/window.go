@@ -24,19 +24,21 @@ type Window struct{ From, To time.Time }
 func (w Window) Seconds() float64 { return float64(w.To.UnixMicro()-w.From.UnixMicro()) / 1e6 }
 
 // Tokens returns the part of a span that came in the window.
-func (w Window) Tokens(f TokenSpan) float64 { return f.between(w.From.UnixMicro(), w.To.UnixMicro()) }
+func (w Window) Tokens(span TokenSpan) float64 {
+	return span.between(w.From.UnixMicro(), w.To.UnixMicro())
+}
 
 // Fraction returns the share of a request's time that lies in the window.
 func (w Window) Fraction(s *Sample) float64 { return w.Tokens(TokenSpan{s.start, s.end(), 1}) }
 
-func (f TokenSpan) between(from, to int64) float64 {
-	if f.from == f.to {
-		if from < f.to && f.to <= to {
-			return f.tokens
+func (span TokenSpan) between(from, to int64) float64 {
+	if span.from == span.to {
+		if from < span.to && span.to <= to {
+			return span.tokens
 		}
 		return 0
 	}
-	return f.tokens * float64(max(min(f.to, to)-max(f.from, from), 0)) / float64(f.to-f.from)
+	return span.tokens * float64(max(min(span.to, to)-max(span.from, from), 0)) / float64(span.to-span.from)
 }
 
 // Span returns the window from the earliest start to the latest end. It is zero
@@ -67,22 +69,22 @@ func (w Window) Split(n int) Buckets {
 }
 
 // Middle returns the time at the middle of a bucket.
-func (c Buckets) Middle(i int) time.Time {
-	return time.UnixMicro(c.from + int64(i)*c.width + c.width/2)
+func (b Buckets) Middle(i int) time.Time {
+	return time.UnixMicro(b.from + int64(i)*b.width + b.width/2)
 }
 
-func (c Buckets) index(at int64) int { return int(min(max((at-c.from)/c.width, 0), int64(c.n-1))) }
+func (b Buckets) index(at int64) int { return int(min(max((at-b.from)/b.width, 0), int64(b.n-1))) }
 
 // Percentiles returns percentiles for each bucket, of the requests that ended in it.
-func (c Buckets) Percentiles(samples []*Sample, measure Measure) []*Percentiles {
-	values := make([][]float32, c.n)
+func (b Buckets) Percentiles(samples []*Sample, measure Measure) []*Percentiles {
+	values := make([][]float32, b.n)
 	for _, s := range samples {
-		if v, end := measure(s), s.end(); Known(v) && s.Timed() && end >= c.from && end <= c.from+int64(c.n)*c.width {
-			i := c.index(end)
+		if v, end := measure(s), s.end(); Known(v) && s.Timed() && end >= b.from && end <= b.from+int64(b.n)*b.width {
+			i := b.index(end)
 			values[i] = append(values[i], v)
 		}
 	}
-	percentiles := make([]*Percentiles, c.n)
+	percentiles := make([]*Percentiles, b.n)
 	for i := range values {
 		percentiles[i] = PercentilesOfValues(values[i])
 	}
@@ -91,12 +93,12 @@ func (c Buckets) Percentiles(samples []*Sample, measure Measure) []*Percentiles 
 
 // Aggregates returns the tokens a second in each bucket, from finished requests
 // and from other spans.
-func (c Buckets) Aggregates(samples []*Sample, others []TokenSpan) []float64 {
-	rates := make([]float64, c.n)
-	add := func(f TokenSpan) {
-		for i := c.index(f.from - 1); i <= c.index(f.to); i++ {
-			from := c.from + int64(i)*c.width
-			rates[i] += f.between(from, from+c.width) * 1e6 / float64(c.width)
+func (b Buckets) Aggregates(samples []*Sample, others []TokenSpan) []float64 {
+	rates := make([]float64, b.n)
+	add := func(span TokenSpan) {
+		for i := b.index(span.from - 1); i <= b.index(span.to); i++ {
+			from := b.from + int64(i)*b.width
+			rates[i] += span.between(from, from+b.width) * 1e6 / float64(b.width)
 		}
 	}
 	for _, s := range samples {
@@ -104,8 +106,8 @@ func (c Buckets) Aggregates(samples []*Sample, others []TokenSpan) []float64 {
 			add(s.TokenSpan())
 		}
 	}
-	for _, f := range others {
-		add(f)
+	for _, span := range others {
+		add(span)
 	}
 	return rates
 }

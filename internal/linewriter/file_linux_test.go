@@ -28,7 +28,7 @@ func TestAFullFileKeepsOnlyWholeLines(t *testing.T) {
 	for range 1100 {
 		fmt.Fprint(w, line)
 	}
-	w.Close(t.Context())
+	w.Shutdown(t.Context())
 	if text, _ := os.ReadFile(path); string(text) != strings.Repeat(line, room/1000) {
 		t.Errorf("the file has %d bytes and %d line ends, want %d whole lines of 1,000 bytes", len(text), strings.Count(string(text), "\n"), room/1000)
 	}

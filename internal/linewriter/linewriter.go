@@ -92,8 +92,8 @@ func (w *Writer) Reopen() {
 	w.signal()
 }
 
-// Close writes what is queued. If ctx ends first, that is counted as dropped.
-func (w *Writer) Close(ctx context.Context) {
+// Shutdown writes what is queued. If ctx ends first, that is counted as dropped.
+func (w *Writer) Shutdown(ctx context.Context) {
 	w.mu.Lock()
 	w.closed = true
 	w.mu.Unlock()
@@ -108,11 +108,11 @@ func (w *Writer) Close(ctx context.Context) {
 	}
 }
 
-// Shutdown is [Writer.Close] with a limit of 3 s, since nobody may be reading the output.
-func (w *Writer) Shutdown() {
+// Close is [Writer.Shutdown] with a limit of 3 s, since nobody may be reading the output.
+func (w *Writer) Close() {
 	ctx, cancel := context.WithTimeout(context.Background(), 3*time.Second)
 	defer cancel()
-	w.Close(ctx)
+	w.Shutdown(ctx)
 }
 
 func (w *Writer) signal() {

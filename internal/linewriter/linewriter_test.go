@@ -46,7 +46,7 @@ func TestEachLineIsWrittenOnceThroughRotation(t *testing.T) {
 		})
 	}
 	all.Wait()
-	w.Close(t.Context())
+	w.Shutdown(t.Context())
 
 	old, _ := os.ReadFile(path + ".1")
 	current, _ := os.ReadFile(path)
@@ -82,7 +82,7 @@ func TestAnUnreadOutputDropsAndNeverBlocks(t *testing.T) {
 	}
 	canceled, cancel := context.WithCancel(t.Context())
 	cancel()
-	if w.Close(canceled); w.Dropped() != total {
+	if w.Shutdown(canceled); w.Dropped() != total {
 		t.Errorf("%d of %d lines are counted as dropped", w.Dropped(), total)
 	}
 }
@@ -110,7 +110,7 @@ func TestAFullDiskSpoilsNoLaterLine(t *testing.T) {
 	fmt.Fprintln(w, "two")
 	<-full
 	fmt.Fprintln(w, "three")
-	w.Close(t.Context())
+	w.Shutdown(t.Context())
 	if want := "one\ntw\nthree\n"; out.written.String() != want || w.Dropped() != 1 {
 		t.Errorf("wrote %q and dropped %d, want %q and 1", &out.written, w.Dropped(), want)
 	}
@@ -128,7 +128,7 @@ func TestABacklogsMemoryIsGivenBackWithoutAnotherLine(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		out := new(weakWriter)
 		w := New(out, func(err error) { t.Error(err) })
-		defer w.Close(t.Context())
+		defer w.Shutdown(t.Context())
 		_, _ = w.Write(bytes.Repeat([]byte("line\n"), maxQueued/10))
 		<-time.After(2 * pause) // on synctest's clock
 		synctest.Wait()

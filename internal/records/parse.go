@@ -6,7 +6,6 @@ import (
 	"reflect"
 	"slices"
 	"strings"
-	"sync"
 	"time"
 
 	"github.com/tpsproxy/tpsproxy/internal/common/jsonscan"
@@ -29,12 +28,6 @@ type object struct {
 	isRecord, isLog bool
 	hasStreamed     bool
 	fault           string
-}
-
-func newParser() *parser {
-	p := new(parser)
-	p.scanner.Init(schema(), p)
-	return p
 }
 
 // begin reads an object from the opening brace that text starts with, and
@@ -67,11 +60,12 @@ const maxValue = 1e9
 var (
 	markerFields = []string{"duration_s", "output_tokens", "output_tps", "ttft_s"}
 	readFields   = append(strings.Fields(`v time instance upstream model endpoint status outcome streamed retry
-		input_tokens cached_tokens token_source load_s decode_tps prompt_tps concurrency
+		input_tokens cached_tokens token_source input_token_source load_s decode_tps prompt_tps concurrency
 		rate_source prompt_rate_source no_rate target_tps target_ttft_s slo_ttft`), markerFields...)
 )
 
-var schema = sync.OnceValue(func() *jsonscan.Schema[parser] {
+func newParser() *parser {
+	p := new(parser)
 	fields := jsonscan.Fields[parser]{"msg": {Value: func(p *parser, _ jsonscan.Value) { p.isLog = true }}}
 	// Where Docker's json-file driver, journald and log shippers put a line.
 	for _, name := range []string{"log", "MESSAGE", "message"} {
@@ -79,25 +73,36 @@ var schema = sync.OnceValue(func() *jsonscan.Schema[parser] {
 			p.isLog, p.wrapped = true, append(p.wrapped, text[:min(len(text), bufferSize-len(p.wrapped))]...)
 		}}
 	}
-	for f := range reflect.TypeFor[meter.Record]().Fields() {
+	for f, field := range reflect.ValueOf(&p.record).Elem().Fields() {
 		if name, _, _ := strings.Cut(f.Tag.Get("json"), ","); slices.Contains(readFields, name) {
-			fields[name] = recordField(name, f.Index[0])
+			fields[name] = recordField(name, field)
 		}
 	}
-	return jsonscan.Compile(fields)
-})
+	p.scanner.Init(jsonscan.Compile(fields), p)
+	return p
+}
 
-// recordField reads the record's field with this name and index. A null is
-// unknown, as if the field were left out.
-func recordField(name string, index int) jsonscan.Field[parser] {
-	isMarker := slices.Contains(markerFields, name)
+// recordField reads one field of the parser's record. A null is unknown, as if the
+// field were left out.
+func recordField(name string, field reflect.Value) jsonscan.Field[parser] {
+	isMarker, isStreamed := slices.Contains(markerFields, name), name == "streamed"
+	var pointer reflect.Value // an optional field's, which one record after another uses
+	target := field
+	if field.Kind() == reflect.Pointer {
+		pointer = reflect.New(field.Type().Elem())
+		target = pointer.Elem()
+	}
+	want, set := setter(target)
 	return jsonscan.Field[parser]{Value: func(p *parser, v jsonscan.Value) {
 		if v.IsWord("null") {
 			return
 		}
-		p.isRecord, p.hasStreamed = p.isRecord || isMarker, p.hasStreamed || name == "streamed"
-		switch want, ok := store(reflect.ValueOf(&p.record).Elem().Field(index), v); {
-		case ok, p.fault != "":
+		if pointer.IsValid() {
+			field.Set(pointer)
+		}
+		p.isRecord, p.hasStreamed = p.isRecord || isMarker, p.hasStreamed || isStreamed
+		switch {
+		case set(v), p.fault != "":
 		case v.Kind == jsonscan.Word:
 			p.fault = fmt.Sprintf("%s is %.40s, not %s", name, v.Raw, want)
 		case v.Kind == jsonscan.String:
@@ -108,31 +113,43 @@ func recordField(name string, index int) jsonscan.Field[parser] {
 	}}
 }
 
-// store sets a field. It returns what the value should be, and whether it is.
-func store(field reflect.Value, v jsonscan.Value) (want string, ok bool) {
-	if field.Kind() == reflect.Pointer {
-		field.Set(reflect.New(field.Type().Elem()))
-		field = field.Elem()
-	}
-	switch field.Kind() {
+// setter returns what a value must be to fit target, and a function that stores
+// one and reports whether it did fit.
+func setter(target reflect.Value) (want string, set func(jsonscan.Value) bool) {
+	switch target.Kind() {
 	case reflect.Float64:
-		f, ok := v.Float()
-		field.SetFloat(f)
-		return "a number from 0 to 1e9", ok && f >= 0 && f <= maxValue
+		return "a number from 0 to 1e9", func(v jsonscan.Value) bool {
+			f, ok := v.Float()
+			target.SetFloat(f)
+			return ok && f >= 0 && f <= maxValue
+		}
 	case reflect.Int:
-		n, ok := v.Uint()
-		field.SetInt(n)
-		return "a count", ok && n <= maxValue
+		return "a count", func(v jsonscan.Value) bool {
+			n, ok := v.Uint()
+			target.SetInt(n)
+			return ok && n <= maxValue
+		}
 	case reflect.String:
-		field.SetString(v.Str())
-		return "text", v.Kind == jsonscan.String
+		last := "" // the next record mostly has the same, which saves allocating it
+		return "text", func(v jsonscan.Value) bool {
+			if !v.IsString(last) {
+				last = v.Str()
+			}
+			target.SetString(last)
+			return v.Kind == jsonscan.String
+		}
 	case reflect.Bool:
-		field.SetBool(v.IsWord("true"))
-		return "true or false", field.Bool() || v.IsWord("false")
+		return "true or false", func(v jsonscan.Value) bool {
+			target.SetBool(v.IsWord("true"))
+			return target.Bool() || v.IsWord("false")
+		}
 	}
-	t, err := ParseTime(v.Str())
-	field.Set(reflect.ValueOf(t))
-	return "a time such as 2026-01-02T15:04:05Z", err == nil && (t.IsZero() || t.Unix() >= 0 && t.Unix() < 100*maxValue)
+	t := target.Addr().Interface().(*time.Time)
+	return "a time such as 2026-01-02T15:04:05Z", func(v jsonscan.Value) bool {
+		var err error
+		*t, err = ParseTime(v.Str())
+		return err == nil && (t.IsZero() || t.Unix() >= 0 && t.Unix() < 100*maxValue)
+	}
 }
 
 // ParseTime reads RFC 3339, and its usual relatives: with a space for the T,

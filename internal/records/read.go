@@ -184,7 +184,8 @@ func (r *fileReader) take(p *parser) error {
 
 // abandon gives up on an object that does not end as JSON should.
 func (r *fileReader) abandon(p *parser) {
-	if r.open = false; p.isRecord || p.record.V > 0 && !p.isLog {
+	r.open = false
+	if p.isRecord || p.record.V > 0 && !p.isLog {
 		r.damaged("it is cut short or is not valid JSON")
 	}
 	r.skipPending()

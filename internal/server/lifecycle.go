@@ -131,13 +131,13 @@ func (s *Server) close() {
 		u.meter.Wait()
 	}
 	if s.records != nil {
-		s.records.Shutdown()
+		s.records.Close()
 	}
 	if dropped := s.droppedRecords(); dropped > 0 {
 		s.log.Warn("records were dropped during this run", zap.Int64("records", dropped))
 	}
 	s.admin.close()
-	s.logs.Shutdown()
+	s.logs.Close()
 }
 
 // close ignores errors, since either may have been closed already.

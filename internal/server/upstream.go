@@ -45,7 +45,7 @@ func (s *Server) logLoss(u *upstreamServer, err error) {
 	s.limitedLog.Warn("a measurement was lost", u.logField(), zap.Error(err))
 }
 
-// countLoss is for a loss outside the meter, whose own the metrics already count.
+// countLoss is for a loss outside the meter. Collector.Watch counts the meter's own.
 func (s *Server) countLoss(u *upstreamServer, err error) {
 	s.metrics.CountError(err)
 	s.logLoss(u, err)

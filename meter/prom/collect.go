@@ -52,7 +52,7 @@ func newDescs(tenantLabels []string) descs {
 
 		noRate:    byModel("no_rate_total", "Finished requests whose speed could not be observed.", "reason"),
 		estimated: byModel("estimated_requests_total", "Finished requests whose output tokens are an estimate."),
-		retries:   byModel("client_retries_total", "Finished requests that their SDK marked as a retry."),
+		retries:   byModel("client_retries_total", "Finished requests that their SDK marked as t retry."),
 
 		aggregate:   byModel("aggregate_output_tokens_per_second", "Output tokens of all requests in the last 10 s, over 10 s."),
 		inFlight:    byModel("requests_in_flight", "Generation and embedding requests that have not ended.", "state"),
@@ -97,7 +97,7 @@ func (c *Collector) Collect(ch chan<- prometheus.Metric) {
 		for i := range inFlight {
 			name := inFlight[i].Model
 			if models[name] == nil {
-				name = overflow
+				name = otherLabel
 			}
 			byModel[name] = append(byModel[name], &inFlight[i])
 		}
@@ -113,7 +113,7 @@ func (c *Collector) Collect(ch chan<- prometheus.Metric) {
 	}
 }
 
-func (c *Collector) collectGauges(out scrape, m *model, targets meter.Targets, inFlight []*meter.Snapshot, now time.Time) {
+func (c *Collector) collectGauges(out scrape, m *modelSeries, targets meter.Targets, inFlight []*meter.Snapshot, now time.Time) {
 	var longestWait time.Duration
 	byState := make([]float64, len(states))
 	for _, s := range inFlight {
@@ -139,13 +139,13 @@ type counterSnapshot struct {
 	requests map[requestKind]int64
 }
 
-func (c *Collector) collectCounters(out scrape, m *model) {
+func (c *Collector) collectCounters(out scrape, m *modelSeries) {
 	m.mu.Lock()
 	noRate, estimated, retries := maps.Clone(m.noRate), m.estimated, m.retries
 	snapshots := make([]counterSnapshot, 0, len(m.tenants))
-	for key, a := range m.tenants {
-		a.exportedOutput = max(a.exportedOutput, a.outputTokens.Load())
-		snapshots = append(snapshots, counterSnapshot{key, a.exportedOutput, a.counters, maps.Clone(a.requests)})
+	for key, t := range m.tenants {
+		t.exportedOutput = max(t.exportedOutput, t.outputTokens.Load())
+		snapshots = append(snapshots, counterSnapshot{key, t.exportedOutput, t.counters, maps.Clone(t.requests)})
 	}
 	m.mu.Unlock()
 
@@ -178,7 +178,7 @@ func code(status int) string {
 	case noStatus:
 		return "none"
 	case otherStatus:
-		return overflow
+		return otherLabel
 	}
 	return strconv.Itoa(status)
 }

@@ -58,7 +58,7 @@ func newHistograms(upstream, model string) *histograms {
 			NativeHistogramMaxBucketNumber:  512,
 			NativeHistogramMinResetDuration: time.Hour,
 		}
-		if len(bounds) == len(speedBounds) {
+		if name == "output_tokens_per_second" {
 			opts.NativeHistogramBucketFactor = 1.03
 		}
 		if len(label) == 2 {

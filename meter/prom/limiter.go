@@ -17,21 +17,21 @@ func newLabelLimiter[K comparable](limit int) labelLimiter[K] {
 
 // admit reports whether key gets series of its own. At the limit, it first evicts
 // every key that has been idle for evictAfter.
-func (r *labelLimiter[K]) admit(key K, at time.Time, evict func(K)) bool {
-	seen, ok := r.lastSeen[key]
-	if !ok && len(r.lastSeen) >= r.limit {
-		for other, seen := range r.lastSeen {
+func (l *labelLimiter[K]) admit(key K, at time.Time, evict func(K)) bool {
+	seen, ok := l.lastSeen[key]
+	if !ok && len(l.lastSeen) >= l.limit {
+		for other, seen := range l.lastSeen {
 			if at.Sub(seen) >= evictAfter {
-				delete(r.lastSeen, other)
+				delete(l.lastSeen, other)
 				evict(other)
 			}
 		}
-		if len(r.lastSeen) >= r.limit {
+		if len(l.lastSeen) >= l.limit {
 			return false
 		}
 	}
 	if !ok || at.After(seen) {
-		r.lastSeen[key] = at
+		l.lastSeen[key] = at
 	}
 	return true
 }

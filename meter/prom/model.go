@@ -12,8 +12,8 @@ import (
 // beyond it keep only their outcome.
 const maxRequestKinds = 38
 
-// A model holds the series of one upstream and model.
-type model struct {
+// A modelSeries holds the series of one upstream and model.
+type modelSeries struct {
 	upstream, name string
 	recent         window
 	// The histograms are made at their first use, since a model that is never asked
@@ -27,9 +27,10 @@ type model struct {
 	estimated, retries int64
 }
 
-// A tenantCounters holds one tenant's counters for a model. It is a [meter.Flow].
+// tenantCounters are a model's counters for one combination of Config.Labels. They
+// are the [meter.Flow] behind output_tokens_total.
 type tenantCounters struct {
-	model *model
+	model *modelSeries
 	// outputTokens falls when a live estimate proves too high. A counter must not,
 	// so scrapes get exportedOutput, the highest value that any of them has seen.
 	outputTokens   atomic.Int64
@@ -57,8 +58,8 @@ const (
 	otherStatus = -1
 )
 
-func newModel(upstream, name string) *model {
-	m := &model{upstream: upstream, name: name, tenants: map[tenantKey]*tenantCounters{}, noRate: map[meter.NoRate]int64{}}
+func newModelSeries(upstream, name string) *modelSeries {
+	m := &modelSeries{upstream: upstream, name: name, tenants: map[tenantKey]*tenantCounters{}, noRate: map[meter.NoRate]int64{}}
 	m.histograms = sync.OnceValue(func() *histograms {
 		defer m.hasHistograms.Store(true)
 		return newHistograms(upstream, name)
@@ -66,18 +67,18 @@ func newModel(upstream, name string) *model {
 	return m
 }
 
-func (m *model) countersOf(key tenantKey) *tenantCounters {
+func (m *modelSeries) countersOf(key tenantKey) *tenantCounters {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	a := m.tenants[key]
-	if a == nil {
-		a = &tenantCounters{model: m, requests: map[requestKind]int64{}}
-		m.tenants[key] = a
+	t := m.tenants[key]
+	if t == nil {
+		t = &tenantCounters{model: m, requests: map[requestKind]int64{}}
+		m.tenants[key] = t
 	}
-	return a
+	return t
 }
 
-func (m *model) forget(key tenantKey) {
+func (m *modelSeries) forget(key tenantKey) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	delete(m.tenants, key)
@@ -85,14 +86,14 @@ func (m *model) forget(key tenantKey) {
 
 // initSeries starts at zero the series that a request is likely to end in, because
 // Prometheus sees no increase in a series' first sample.
-func (m *model) initSeries(a *tenantCounters, endpoint string) {
+func (m *modelSeries) initSeries(t *tenantCounters, endpoint string) {
 	if m.name != meter.UnknownModel {
 		m.histograms()
 	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	served := requestKind{endpoint, meter.OutcomeOK, 200}
-	if _, ok := a.requests[served]; ok {
+	if _, ok := t.requests[served]; ok {
 		return
 	}
 	for _, kind := range []requestKind{
@@ -101,28 +102,28 @@ func (m *model) initSeries(a *tenantCounters, endpoint string) {
 		{endpoint, meter.OutcomeTruncated, 200},
 		{endpoint, meter.OutcomeUpstreamError, 502},
 	} {
-		a.addRequests(kind, 0)
+		t.addRequests(kind, 0)
 	}
 }
 
-func (a *tenantCounters) addRequests(kind requestKind, n int64) {
-	if _, ok := a.requests[kind]; !ok && len(a.requests) >= maxRequestKinds {
+func (t *tenantCounters) addRequests(kind requestKind, n int64) {
+	if _, ok := t.requests[kind]; !ok && len(t.requests) >= maxRequestKinds {
 		kind = requestKind{"overflow", kind.outcome, otherStatus}
 	}
-	a.requests[kind] += n
+	t.requests[kind] += n
 }
 
-func (m *model) count(a *tenantCounters, r *meter.Record) {
+func (m *modelSeries) count(t *tenantCounters, r *meter.Record) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	a.addRequests(requestKind{r.Endpoint, r.Outcome, r.Status}, 1)
-	a.input += tokens(r.InputTokens)
-	a.cached += tokens(r.CachedTokens)
-	a.reasoning += tokens(r.ReasoningTokens)
-	a.speed.add(r.SpeedVerdict)
-	a.ttft.add(r.TTFTVerdict)
+	t.addRequests(requestKind{r.Endpoint, r.Outcome, r.Status}, 1)
+	t.input += tokens(r.InputTokens)
+	t.cached += tokens(r.CachedTokens)
+	t.reasoning += tokens(r.ReasoningTokens)
+	t.speed.add(r.SpeedVerdict)
+	t.ttft.add(r.TTFTVerdict)
 	if r.Good() {
-		a.goodput += tokens(r.OutputTokens)
+		t.goodput += tokens(r.OutputTokens)
 	}
 	if r.NoRate != "" {
 		m.noRate[r.NoRate]++
@@ -152,10 +153,10 @@ func (v *verdicts) add(verdict meter.Verdict) {
 }
 
 // Tokens implements [meter.Flow].
-func (a *tenantCounters) Tokens(n int, at time.Time) {
-	a.outputTokens.Add(int64(n))
-	a.model.recent.add(n, at)
+func (t *tenantCounters) Tokens(n int, at time.Time) {
+	t.outputTokens.Add(int64(n))
+	t.model.recent.add(n, at)
 }
 
 // Gap implements [meter.Flow].
-func (a *tenantCounters) Gap(gap time.Duration) { a.model.histograms().gaps.Observe(gap.Seconds()) }
+func (t *tenantCounters) Gap(gap time.Duration) { t.model.histograms().gaps.Observe(gap.Seconds()) }

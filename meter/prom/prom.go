@@ -24,8 +24,8 @@ import (
 const (
 	maxLabels  = 2
 	maxTenants = 50
-	// overflow is the label's value for whatever is past the limit on series.
-	overflow = "other"
+	// otherLabel is the label's value for whatever is past the limit on series.
+	otherLabel = "other"
 )
 
 // Config describes a [Collector]. The zero value works.
@@ -58,7 +58,7 @@ type tenantKey [maxLabels]string
 type upstream struct {
 	meter  *meter.Meter
 	names  labelLimiter[string]
-	models map[string]*model
+	models map[string]*modelSeries
 }
 
 var (
@@ -94,13 +94,13 @@ func New(cfg Config) (*Collector, error) {
 // Watch exports a meter's findings. It must be called before the meter's first
 // request, and each meter must have its own upstream name.
 func (c *Collector) Watch(m *meter.Meter) {
-	u := &upstream{meter: m, names: newLabelLimiter[string](c.cfg.MaxModels), models: map[string]*model{}}
+	u := &upstream{meter: m, names: newLabelLimiter[string](c.cfg.MaxModels), models: map[string]*modelSeries{}}
 	c.mu.Lock()
 	c.upstreams = append(c.upstreams, u)
 	c.mu.Unlock()
 	c.find(u, meter.UnknownModel, nil, time.Time{})
 
-	count := func(r *meter.Record) *model {
+	count := func(r *meter.Record) *modelSeries {
 		model, counters := c.find(u, r.Model, r.Labels, r.Time)
 		model.count(counters, r)
 		return model
@@ -121,7 +121,7 @@ func (c *Collector) Watch(m *meter.Meter) {
 func (c *Collector) CountError(error) { c.errors.Add(1) }
 
 // find returns the series for a model and labels, made if they are new.
-func (c *Collector) find(u *upstream, name string, labels map[string]string, at time.Time) (*model, *tenantCounters) {
+func (c *Collector) find(u *upstream, name string, labels map[string]string, at time.Time) (*modelSeries, *tenantCounters) {
 	var key tenantKey
 	for i, label := range c.cfg.Labels {
 		key[i] = labels[label]
@@ -129,19 +129,19 @@ func (c *Collector) find(u *upstream, name string, labels map[string]string, at 
 
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if name != meter.UnknownModel && name != overflow {
+	if name != meter.UnknownModel && name != otherLabel {
 		if !u.names.admit(name, at, func(idle string) { delete(u.models, idle) }) {
-			name = overflow
+			name = otherLabel
 		}
 	}
 	if key != (tenantKey{}) && !c.tenants.admit(key, at, c.forgetTenant) {
 		for i := range c.cfg.Labels {
-			key[i] = overflow
+			key[i] = otherLabel
 		}
 	}
 	m := u.models[name]
 	if m == nil {
-		m = newModel(strings.ToValidUTF8(u.meter.Upstream(), "\uFFFD"), name)
+		m = newModelSeries(strings.ToValidUTF8(u.meter.Upstream(), "\uFFFD"), name)
 		u.models[name] = m
 	}
 	return m, m.countersOf(key)

@@ -1,6 +1,7 @@
 // Package slo holds the rules by which requests are judged against their targets
 // and sorted into classes. The meter, the metrics, the report, the live page and
-// the sweep all use these, so that they agree.
+// the sweep all use these, so that they agree. Since the meter imports this
+// package, meter.Outcome and meter.NoRate appear here as a record spells them.
 package slo
 
 import (
@@ -58,6 +59,11 @@ func JudgeTTFT[F float32 | float64](ttft F, abandonedStream bool, duration, targ
 		return Missed
 	}
 	return NotJudged
+}
+
+// Good reports whether a request counts as goodput: it was served, and missed nothing.
+func Good[O, V ~string](outcome O, speed, ttft V) bool {
+	return outcome == "ok" && Verdict(speed) != Missed && Verdict(ttft) != Missed
 }
 
 // WithinBudget reports whether at most 5% of the requests were bad. For speed,

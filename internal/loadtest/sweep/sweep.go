@@ -82,7 +82,7 @@ func Run(ctx context.Context, cfg Config) (err error) {
 		if r.records, err = linewriter.Open(cfg.Records, lost); err != nil {
 			return config.Usagef("-records: %w", err)
 		}
-		defer r.records.Shutdown()
+		defer r.records.Close()
 	}
 	r.Meter.Observe(meter.Observer{Record: r.onRecord})
 	// No connection is reused, since llama.cpp closes each after its stream.

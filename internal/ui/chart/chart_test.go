@@ -21,7 +21,7 @@ import (
 var epoch = time.Date(2026, 3, 1, 12, 0, 0, 0, time.UTC)
 
 func sample(second, input int, speed float64) *analysis.Sample {
-	return new(analysis.Of(&meter.Record{
+	return new(analysis.SampleOf(&meter.Record{
 		Time: epoch.Add(time.Duration(second) * time.Second), DurationSeconds: 1, TTFTSeconds: new(speed / 100),
 		InputTokens: &input, OutputTokens: &input, OutputTPS: &speed, Concurrency: new(float64(1 + input%7)),
 	}))

@@ -185,8 +185,8 @@ func TestEveryKindOfRowIsDrawn(t *testing.T) {
 	f.begin(29.5, true, "text/event-stream")
 	f.begin(29.6, false, "application/json")
 
-	f.requireText("/", "13 requests, 1 failed", "In flight 2 requests now 1 slow", "In flight 2 requests now 1 waiting",
-		"slow 500 ms ≈100 30 s", "m measuring streaming", "unknown no token yet waiting – – 0.5 s", "unknown not streamed unstreamed – –",
+	f.requireText("/", "13 requests, 1 failed", "In flight 4 requests now 1 slow",
+		"slow 500 ms ≈100 30 s", "m measuring streaming", "m no token yet waiting – – 0.5 s", "m not streamed unstreamed – –",
 		"Recent requests 12 of 13", "m unmeasured ok – – 100", "m no output", "m not streamed", "m too short", "m burst", "m hidden tokens",
 		"m slow client", "m 3.00* ok", "m 21.0 upstream error 200 ms", "m 21.0 client abort")
 	body := f.get("/").Body.String()

@@ -28,7 +28,7 @@ type ring struct {
 
 // add is in every request's path.
 func (r *ring) add(record *meter.Record) {
-	e := entry{analysis.Of(record), record.Model}
+	e := entry{analysis.SampleOf(record), record.Model}
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if n := len(r.entries); n < ringSize {

@@ -86,7 +86,8 @@ func (t *traffic) add(u *upstream, entries []entry, inFlight []meter.Snapshot) {
 			if s.Cold(analysis.DefaultColdStart) {
 				continue
 			}
-			if m.warm = append(m.warm, s); s.Concurrency > 0 {
+			m.warm = append(m.warm, s)
+			if s.Concurrency > 0 {
 				m.curve.Add(s, analysis.EngineTime{Concurrency: float64(s.Concurrency)})
 			}
 		}

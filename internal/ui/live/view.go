@@ -117,7 +117,8 @@ func (t *traffic) card(m *modelTraffic, s selection) card {
 		Speed: analysis.PercentilesOf(m.warm, analysis.Speed), Wait: analysis.PercentilesOf(m.warm, analysis.TTFT),
 		SlowP5: ownTargets.JudgeSpeed(m.warm).Breached(), InFlight: len(m.inFlight), ByState: map[string]int{},
 	}
-	if c.Throughput, c.ThroughputEstimated = t.aggregateNow(m); c.Speed != nil {
+	c.Throughput, c.ThroughputEstimated = t.aggregateNow(m)
+	if c.Speed != nil {
 		c.MedianRatio, c.SlowP50 = c.Speed.P50/c.OutputTPS, slo.JudgeSpeed(c.Speed.P50, c.OutputTPS) == slo.Missed
 	}
 	for _, request := range m.inFlight {

@@ -32,10 +32,15 @@ func (r *Report) Compare(baseline *Report, limit *float64) {
 	c := &Comparison{MaxRegression: limit, Pairs: []Pair{}, Warnings: []string{}}
 	for _, p := range found.Pairs {
 		warnings := []string{}
-		for _, d := range p.Differences {
-			warnings = append(warnings, fmt.Sprintf("The runs are not alike: %s (P50 %s against %s in the baseline, P95 %s against %s).",
-				d.What, format.Plain(d.Current.P50), format.Plain(d.Baseline.P50), format.Plain(d.Current.P95), format.Plain(d.Baseline.P95)))
+		warnIfApart := func(what string, was, is *analysis.Percentiles) {
+			if analysis.Apart(was, is) {
+				warnings = append(warnings, fmt.Sprintf("The runs are not alike: %s (P50 %s against %s in the baseline, P95 %s against %s).",
+					what, format.Plain(is.P50), format.Plain(was.P50), format.Plain(is.P95), format.Plain(was.P95)))
+			}
 		}
+		warnIfApart("prompt sizes differ", p.Baseline.InputTokens, p.Current.InputTokens)
+		warnIfApart("answer sizes differ", p.Baseline.OutputTokens, p.Current.OutputTokens)
+		warnIfApart("concurrency differs", p.Baseline.Concurrency, p.Current.Concurrency)
 		c.Pairs = append(c.Pairs, Pair{p, warnings})
 	}
 	for _, g := range found.OnlyCurrent {
@@ -47,8 +52,22 @@ func (r *Report) Compare(baseline *Report, limit *float64) {
 	r.Comparison = c
 }
 
-var formatByUnit = map[analysis.Unit]func(float64) string{
-	analysis.Rate: format.Number, analysis.Seconds: format.Seconds, analysis.Share: format.Percent, analysis.Amount: format.Plain,
+// comparedFigures says how to show each [analysis.Change], by its Figure.
+var comparedFigures = map[string]struct {
+	label string
+	write func(float64) string
+}{
+	"output_tps.p50":    {"Speed P50, tokens/s", format.Number},
+	"output_tps.p5":     {"Speed P5, tokens/s", format.Number},
+	"ttft_s.p50":        {"TTFT P50", format.Seconds},
+	"ttft_s.p95":        {"TTFT P95", format.Seconds},
+	"served_share":      {"Requests that did not fail", format.Percent},
+	"capacity_tps":      {"Capacity, tokens/s", format.Number},
+	"aggregate_tps":     {"Aggregate, tokens/s", format.Number},
+	"input_tokens.p50":  {"Prompt P50, tokens", format.Plain},
+	"output_tokens.p50": {"Answer P50, tokens", format.Plain},
+	"concurrency.p50":   {"Concurrency P50", format.Plain},
+	"requests":          {"Requests", format.Plain},
 }
 
 // Err returns an error if there is a limit, and a figure regressed past it or
@@ -63,9 +82,9 @@ func (c *Comparison) Err() error {
 	var regressed []string
 	for _, p := range c.Pairs {
 		for _, change := range p.Changes {
-			if change.Regressed {
+			if write := comparedFigures[change.Figure].write; change.Regressed {
 				regressed = append(regressed, fmt.Sprintf("%s of %s went from %s to %s", change.Figure, p.Model,
-					formatOrNone(change.Baseline, formatByUnit[change.Unit]), formatOrNone(change.Current, formatByUnit[change.Unit])))
+					formatOrNone(change.Baseline, write), formatOrNone(change.Current, write)))
 			}
 		}
 	}

@@ -1,7 +1,7 @@
 // Package report presents the analysis of a file of records as text, JSON or HTML.
 //
 // [Run] is the whole of "tpsproxy report". A [Report] is the figures with their
-// warnings, in the shape of the JSON. For the other two formats it is first put
+// caveats, in the shape of the JSON. For the other two formats it is first put
 // into words as a view, which text.go or report.html lays out.
 package report
 

@@ -33,7 +33,7 @@ type Config struct {
 func Run(cfg Config) error {
 	// Samples hold no pointers, so collecting often is cheap, and it keeps the
 	// heap near their size.
-	defer debug.SetGCPercent(debug.SetGCPercent(20))
+	defer debug.SetGCPercent(debug.SetGCPercent(40))
 
 	status := terminal.NewStatusLine(cfg.Stderr)
 	var baseline *Report
@@ -55,7 +55,8 @@ func Run(cfg Config) error {
 	if err != nil {
 		return err
 	}
-	if r.Note = cfg.Note; baseline != nil {
+	r.Note = cfg.Note
+	if baseline != nil {
 		r.Compare(baseline, cfg.MaxRegression)
 	}
 	if err := r.Write(cfg.Stdout, cfg.Format); err != nil {

@@ -72,13 +72,17 @@ func (g *Group) byConcurrency() table {
 		if l.Highest > l.Lowest {
 			level += "-" + format.Count(l.Highest)
 		}
-		r := row{Cells: []string{level, format.Count(l.Requests), format.Count(l.Failed), format.Number(l.AggregateTPS)}, Tone: tone(l.Speed)}
-		verdict := map[string]string{"": none, "good": "met", "bad": "missed"}[r.Tone]
-		if l.Failing() {
-			verdict, r.Tone = "failing", "bad"
-		}
-		if l.Sparse {
+		r := row{Cells: []string{level, format.Count(l.Requests), format.Count(l.Failed), format.Number(l.AggregateTPS)}}
+		verdict := none
+		switch {
+		case l.Sparse:
 			verdict, r.Tone = "too few", "soft"
+		case l.Failing():
+			verdict, r.Tone = "failing", "bad"
+		case l.Speed.Breached():
+			verdict, r.Tone = "missed", "bad"
+		case l.Healthy():
+			verdict, r.Tone = "met", "good"
 		}
 		r.Cells = append(append(r.Cells, speedCells(l.OutputTPS, l.TTFT)...), verdict)
 		t.Rows = append(t.Rows, r)
@@ -96,7 +100,8 @@ func (p Pair) table() table {
 		if c.Regressed {
 			change, tone = "regressed "+change, "bad"
 		}
-		t.Rows = append(t.Rows, row{[]string{c.Label, formatOrNone(c.Baseline, formatByUnit[c.Unit]), formatOrNone(c.Current, formatByUnit[c.Unit]), change}, tone})
+		figure := comparedFigures[c.Figure]
+		t.Rows = append(t.Rows, row{[]string{figure.label, formatOrNone(c.Baseline, figure.write), formatOrNone(c.Current, figure.write), change}, tone})
 	}
 	return t
 }

@@ -81,7 +81,7 @@ func listCounts[K ~string](counts map[K]int) string {
 func (r *Report) view() view {
 	v := view{Summary: format.Counted(r.Records, "record"), Note: format.Printable(r.Note), Formulas: formulas()}
 	if r.LeftOut > 0 {
-		v.Summary += fmt.Sprintf(", %s of them outside the steady window", format.Count(r.LeftOut))
+		v.Summary += fmt.Sprintf(", %s of them outside the window", format.Count(r.LeftOut))
 	}
 	if r.Skipped.Lines() > 0 {
 		v.Summary += "; " + describeSkipped(r.Skipped)

@@ -13,7 +13,7 @@ var chat = &Dialect{
 	Endpoint: "chat", UsageFormat: openAIUsage,
 	paths:   []string{"/chat/completions"},
 	request: compileRequest(openAIRequest, chatPrompt),
-	reply:   compileReply(finishChat, chatReply...),
+	reply:   compileReply(afterChatDocument, chatReply...),
 }
 
 var chatPrompt = requestFields{
@@ -70,11 +70,11 @@ func reasoningSynonym(which int) field {
 	}}
 }
 
-func finishChat(d *document) {
+func afterChatDocument(d *document) {
 	if u := &d.Usage; u.Input.N > 0 && u.Output.Known {
 		addGeminiThinking(d, stateOf[chatState](d))
 	}
-	finishOpenAI(d)
+	afterOpenAIDocument(d)
 }
 
 // addGeminiThinking adds the thinking that Gemini leaves out of completion_tokens

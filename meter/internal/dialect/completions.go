@@ -7,7 +7,7 @@ var completions = &Dialect{
 	Endpoint: "completions", UsageFormat: openAIUsage,
 	paths:   []string{"/v1/completions"},
 	request: compileRequest(openAIRequest, completionPrompt, chatPrompt), // a gateway may take messages here too
-	reply:   compileReply(finishOpenAI, completionReply...),
+	reply:   compileReply(afterOpenAIDocument, completionReply...),
 }
 
 var completionPrompt = requestFields{

@@ -1,6 +1,8 @@
 package dialect
 
 import (
+	"net/http"
+	"regexp"
 	"strings"
 	"time"
 
@@ -86,3 +88,47 @@ func duration(unit time.Duration, place func(*wire.Usage) *time.Duration) field 
 func prefillTime(u *wire.Usage) *time.Duration { return &u.Prefill }
 func decodeTime(u *wire.Usage) *time.Duration  { return &u.Decode }
 func loadTime(u *wire.Usage) *time.Duration    { return &u.Load }
+
+// errorSource is whose fault an error inside a 200 says that it is. Where its
+// members disagree, the higher value wins.
+type errorSource uint8
+
+const (
+	unknownSource errorSource = iota
+	requestError
+	engineError
+)
+
+// errorObject is the "error" member that every dialect has.
+var errorObject = func() fields {
+	all := under("error", errorDetails)
+	all["error.type"] = field{Value: func(d *document, v value) {
+		if v.IsString("invalid_request_error") || v.IsString("BadRequestError") {
+			d.errorSource = max(d.errorSource, requestError)
+		}
+	}}
+	all["error"] = field{Value: func(d *document, v value) {
+		d.Failed = d.Failed || v.Kind == jsonscan.Object || v.Kind == jsonscan.String && len(v.Raw) > 0
+	}}
+	return all
+}()
+
+var engineDeath = regexp.MustCompile(`EngineCore|Engine loop|Background loop`)
+
+var errorDetails = fields{
+	"code": {Value: func(d *document, v value) {
+		switch status, _ := v.Uint(); {
+		case status/100 == 5, status == http.StatusRequestTimeout: // the request was in by then
+			d.errorSource = engineError
+		case status/100 == 4:
+			d.errorSource = max(d.errorSource, requestError)
+		}
+	}},
+	// Up to 0.10, vLLM gives every failure in a stream the code and type of a bad
+	// request. Only the message tells its own apart, and a crash has none.
+	"message": {Value: func(d *document, v value) {
+		if v.Kind == jsonscan.String && (len(v.Raw) == 0 || engineDeath.Match(v.Raw)) {
+			d.errorSource = engineError
+		}
+	}},
+}

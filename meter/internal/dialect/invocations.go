@@ -28,7 +28,7 @@ func selects(d *Dialect) func(*Request, value) {
 // chatInvocation allows for an embedding model, which takes messages too.
 var chatInvocation = &Dialect{
 	Endpoint: chat.Endpoint, UsageFormat: openAIUsage,
-	reply: compileReply(finishChat, slices.Concat(chatReply, []fields{
+	reply: compileReply(afterChatDocument, slices.Concat(chatReply, []fields{
 		{"data": {Value: func(d *document, _ value) { d.reply.Dialect = embeddings }}},
 	})...),
 }

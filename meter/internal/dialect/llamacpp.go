@@ -13,7 +13,7 @@ var llamacpp = &Dialect{
 	Endpoint: "llamacpp",
 	paths:    []string{"/completion", "/infill"},
 	request:  completions.request,
-	reply:    compileReply(finishLlamacpp, identity, timings, llamacppReply),
+	reply:    compileReply(afterLlamacppDocument, identity, timings, llamacppReply),
 }
 
 // completionsOrLlamacpp reads /completions without /v1, which is OpenAI's
@@ -26,9 +26,9 @@ var completionsOrLlamacpp = &Dialect{
 	reply: compileReply(
 		func(d *document) {
 			if d.reply.Dialect == llamacpp {
-				finishLlamacpp(d)
+				afterLlamacppDocument(d)
 			} else {
-				finishOpenAI(d)
+				afterOpenAIDocument(d)
 			}
 		},
 		slices.Concat(completionReply, []fields{llamacppReply, {"stop": {Value: func(d *document, v value) {
@@ -54,7 +54,7 @@ var llamacppReply = fields{
 
 func llamacppStop(d *document, v value) { d.delta.Finished = d.delta.Finished || v.IsWord("true") }
 
-func finishLlamacpp(d *document) {
+func afterLlamacppDocument(d *document) {
 	useTimings(d)
 	d.Usage.OneChoice = true
 	if !d.Failed {

@@ -17,7 +17,7 @@ var messages = &Dialect{
 		"messages[].content[].type": textType,
 		"tools":                     toolDefinitions,
 	}),
-	reply: compileReply(finishMessages,
+	reply: compileReply(afterMessagesDocument,
 		identity, under("message", identity),
 		messagesUsage, under("message", messagesUsage),
 		timings,
@@ -69,7 +69,7 @@ func messagesType(d *document, v value) {
 	}
 }
 
-func finishMessages(d *document) {
+func afterMessagesDocument(d *document) {
 	u, s := &d.Usage, stateOf[messagesState](d)
 	if u.Input.Known || u.Cached.Known || s.newCacheWrites.Known {
 		s.uncached, s.cacheReads, s.cacheWrites = u.Input.Or(s.uncached), u.Cached.Or(s.cacheReads), s.newCacheWrites.Or(s.cacheWrites)

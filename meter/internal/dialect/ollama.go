@@ -23,7 +23,7 @@ var ollama = &Dialect{
 		"images[]":              notText,
 		"context":               notText,
 	}),
-	reply: compileReply(finishOllama, identity, fields{
+	reply: compileReply(afterOllamaDocument, identity, fields{
 		"response":                           answer,
 		"thinking":                           reasoning,
 		"message.content":                    answer,
@@ -42,7 +42,7 @@ var ollama = &Dialect{
 	}),
 }
 
-func finishOllama(d *document) {
+func afterOllamaDocument(d *document) {
 	d.delta.Finished = d.Done
 	d.endDelta()
 	dropPlaceholderUsage(d)

@@ -55,7 +55,7 @@ func endOpenAIChoice(d *document) {
 	d.endDelta()
 }
 
-func finishOpenAI(d *document) {
+func afterOpenAIDocument(d *document) {
 	useTimings(d)
 	dropPlaceholderUsage(d)
 }

@@ -83,9 +83,9 @@ type (
 // compileReply builds the schema of a dialect's replies. JSON members come in
 // any order, so whatever depends on two of them goes in finish, which runs at the
 // end of each document.
-func compileReply(finish func(*document), sets ...fields) *jsonscan.Schema[document] {
+func compileReply(afterDocument func(*document), sets ...fields) *jsonscan.Schema[document] {
 	all := fields{
-		"": {Close: func(d *document) { finish(d); d.emit() }},
+		"": {Close: func(d *document) { afterDocument(d); d.emit() }},
 	}
 	for _, set := range append(sets, errorObject) {
 		maps.Copy(all, set)

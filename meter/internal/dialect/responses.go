@@ -22,7 +22,7 @@ var responses = &Dialect{
 		"previous_response_id":   notText,
 		"conversation":           notText,
 	}),
-	reply: compileReply(finishResponses,
+	reply: compileReply(afterResponsesDocument,
 		identity, under("response", identity),
 		responseSummary, under("response", responseSummary),
 		vllmMetrics, under("response", vllmMetrics), timings,
@@ -113,7 +113,7 @@ func responsesType(d *document, v value) {
 	d.Failed = d.Failed || string(name) == "error" || string(name) == "response.failed"
 }
 
-func finishResponses(d *document) {
+func afterResponsesDocument(d *document) {
 	c := &d.delta
 	switch stateOf[responsesState](d).kind {
 	case answerKind:

@@ -50,7 +50,7 @@ type Delta struct {
 }
 
 // HasOutput reports whether the delta carried anything generated.
-func (c *Delta) HasOutput() bool { return c.Answer+c.Reasoning+c.TokenIDs > 0 }
+func (d *Delta) HasOutput() bool { return d.Answer+d.Reasoning+d.TokenIDs > 0 }
 
 // Usage is the server's own counts and times, as of one event.
 type Usage struct {
