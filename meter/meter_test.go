@@ -63,6 +63,11 @@ func TestStatesInFlight(t *testing.T) {
 	b.Wait()
 }
 
+// The report sees only that the reply was a stream, so the meter must judge it too.
+func TestAnAbandonedStreamMissesItsTTFTThoughItsRequestWasUnreadable(t *testing.T) {
+	expect(t, newBench(meter.Config{}).play(script{body: "compressed", end: 3, cause: context.Canceled}), "streamed=true slo_ttft=missed")
+}
+
 func TestEventsOfManyTokensAreNotSlow(t *testing.T) {
 	b := newBench(meter.Config{})
 	feed(b.begin(script{}), repeat(31, 1, 7, text(strings.Repeat(" word", 4)))...)

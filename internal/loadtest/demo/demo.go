@@ -13,10 +13,10 @@ import (
 )
 
 const (
-	// TenantHeader says which of the made-up teams a request is from.
-	TenantHeader = "X-Tenant"
-	// TargetTPS is the speed that the users expect.
-	TargetTPS = 20
+	// tenantHeader says which of the made-up teams a request is from.
+	tenantHeader = "X-Tenant"
+	// targetTPS is the speed that the users expect.
+	targetTPS = 20
 
 	slots      = 32
 	minUsers   = 3
@@ -24,8 +24,8 @@ const (
 	loadPeriod = 80 * time.Second
 )
 
-// Engine returns the simulated engine's description.
-func Engine() sim.Config {
+// engineConfig returns the simulated engine's description.
+func engineConfig() sim.Config {
 	return sim.Config{
 		Slots: slots, PrefillTPS: 9000,
 		Models: []sim.Model{
@@ -35,19 +35,19 @@ func Engine() sim.Config {
 	}
 }
 
-// CapacityTPS is what the engine gives with its slots split evenly between the
+// capacityTPS is what the engine gives with its slots split evenly between the
 // models, which is how the users split.
-func CapacityTPS() int {
-	cfg, total := Engine(), 0.0
+func capacityTPS() int {
+	cfg, total := engineConfig(), 0.0
 	for _, m := range cfg.Models {
 		total += slots / float64(len(cfg.Models)) / m.StepTime(slots).Seconds()
 	}
 	return int(total)
 }
 
-// Workload returns the users. They never finish.
-func Workload() load.Workload {
-	began, models := time.Now(), Engine().Models
+// workload returns the users. They never finish.
+func workload() load.Workload {
+	began, models := time.Now(), engineConfig().Models
 	randoms := make([]*rand.Rand, maxUsers)
 	for user := range randoms {
 		randoms[user] = rand.New(rand.NewPCG(1, uint64(user)))
@@ -60,7 +60,7 @@ func Workload() load.Workload {
 		}
 		r := request(random)
 		r.Model = models[user%len(models)].Name
-		r.Header.Set(TenantHeader, []string{"search", "support", "batch"}[user%3])
+		r.Header.Set(tenantHeader, []string{"search", "support", "batch"}[user%3])
 		return r, pause, true
 	}}
 }

@@ -20,9 +20,9 @@ var Defaults = config.Values{
 	"RECORDS":       "off",
 	"LOG_LEVEL":     "warn",
 	"DRAIN_TIMEOUT": "2s",
-	"LABEL_HEADERS": "tenant=" + TenantHeader,
-	"TARGET_TPS":    fmt.Sprint(TargetTPS),
-	"CAPACITY_TPS":  fmt.Sprint(CapacityTPS()),
+	"LABEL_HEADERS": "tenant=" + tenantHeader,
+	"TARGET_TPS":    fmt.Sprint(targetTPS),
+	"CAPACITY_TPS":  fmt.Sprint(capacityTPS()),
 }
 
 const banner = `tpsproxy demo: the real proxy in front of a SIMULATED engine, with generated traffic.
@@ -43,7 +43,7 @@ func Run(cfg *config.Settings, p server.Process) error {
 		return fmt.Errorf("starting the simulated engine: %w", err)
 	}
 	defer listener.Close()
-	engine := &http.Server{Handler: sim.New(Engine()), ReadHeaderTimeout: time.Minute}
+	engine := &http.Server{Handler: sim.New(engineConfig()), ReadHeaderTimeout: time.Minute}
 	defer engine.Close()
 	go func() { _ = engine.Serve(listener) }() // it ends with Close
 
@@ -56,7 +56,7 @@ func Run(cfg *config.Settings, p server.Process) error {
 	if cfg.Records == "-" {
 		out = p.Stderr
 	}
-	fmt.Fprintf(out, banner, s.AdminURL(), s.URL(), Engine().Models[0].Name)
+	fmt.Fprintf(out, banner, s.AdminURL(), s.URL(), engineConfig().Models[0].Name)
 
 	// The peer is this process, whatever name its certificate is for.
 	driver := load.NewDriver(s.URL(), "", &http.Transport{
@@ -66,7 +66,7 @@ func Run(cfg *config.Settings, p server.Process) error {
 	stopped := make(chan struct{})
 	go func() {
 		defer close(stopped)
-		driver.Run(ctx, Workload())
+		driver.Run(ctx, workload())
 		driver.Close()
 	}()
 	return s.Serve(func() {
