@@ -112,7 +112,7 @@ func (x *Exchange) Delivered(at time.Time) {
 func (x *Exchange) End(cause error, at time.Time) {
 	x.mu.Lock()
 	already := x.ended
-	x.ended = true // other calls now return early, so finish needs no lock
+	x.ended = true // other calls now return early, so publishRecord needs no lock
 	x.mu.Unlock()
 	if !already {
 		x.meter.recoverPanic(func() { x.publishRecord(cause, at) })

@@ -52,7 +52,7 @@ func newDescs(tenantLabels []string) descs {
 
 		noRate:    byModel("no_rate_total", "Finished requests whose speed could not be observed.", "reason"),
 		estimated: byModel("estimated_requests_total", "Finished requests whose output tokens are an estimate."),
-		retries:   byModel("client_retries_total", "Finished requests that their SDK marked as t retry."),
+		retries:   byModel("client_retries_total", "Finished requests that their SDK marked as a retry."),
 
 		aggregate:   byModel("aggregate_output_tokens_per_second", "Output tokens of all requests in the last 10 s, over 10 s."),
 		inFlight:    byModel("requests_in_flight", "Generation and embedding requests that have not ended.", "state"),
