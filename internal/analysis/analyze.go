@@ -92,11 +92,11 @@ func (o *Options) group(all []*Sample, names []series) (groups []*Group) {
 		if !o.inWindow(s) {
 			continue
 		}
-		if byModel[model] == nil {
-			byModel[model] = &Group{Upstream: n.upstream, Model: n.model}
-			groups = append(groups, byModel[model])
-		}
 		if groupOf[s.Series] == nil {
+			if byModel[model] == nil {
+				byModel[model] = &Group{Upstream: n.upstream, Model: n.model}
+				groups = append(groups, byModel[model])
+			}
 			groupOf[s.Series] = byModel[model]
 			groupOf[s.Series].Instances++
 		}

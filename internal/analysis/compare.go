@@ -88,8 +88,9 @@ func Compare(run, baseline []*Group, limit *float64) (c Comparison) {
 
 // only returns the group that is like g, if there is just one.
 func only(groups []*Group, g *Group, alike func(a, b *Group) bool) *Group {
-	if found := slices.DeleteFunc(slices.Clone(groups), func(other *Group) bool { return !alike(g, other) }); len(found) == 1 {
-		return found[0]
+	isAlike := func(other *Group) bool { return alike(g, other) }
+	if i := slices.IndexFunc(groups, isAlike); i >= 0 && !slices.ContainsFunc(groups[i+1:], isAlike) {
+		return groups[i]
 	}
 	return nil
 }

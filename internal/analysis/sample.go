@@ -192,10 +192,17 @@ func TTFT(s *Sample) float32 { return s.TTFT }
 
 // Where returns the samples that pass a test. If all do, it returns its argument.
 func Where(samples []*Sample, keep func(*Sample) bool) []*Sample {
-	if Count(samples, keep) == len(samples) {
+	n := Count(samples, keep)
+	if n == len(samples) {
 		return samples
 	}
-	return slices.DeleteFunc(slices.Clone(samples), func(s *Sample) bool { return !keep(s) })
+	kept := make([]*Sample, 0, n)
+	for _, s := range samples {
+		if keep(s) {
+			kept = append(kept, s)
+		}
+	}
+	return kept
 }
 
 // Count returns how many samples pass a test.
