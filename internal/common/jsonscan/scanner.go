@@ -74,6 +74,10 @@ func (s *Scanner[T]) Status() Status {
 	return Partial
 }
 
+// Unclosed reports whether a container has been opened and not closed. That tells
+// a broken document from text that never was one.
+func (s *Scanner[T]) Unclosed() bool { return s.depth > 0 }
+
 // Scan reads p and returns how much it used: all of it, unless the document
 // ended or proved malformed.
 func (s *Scanner[T]) Scan(p []byte) int {
@@ -192,7 +196,7 @@ func (s *Scanner[T]) key(p []byte, i int) int {
 		return end
 	}
 	key, parent := s.joined(p[i:end]), s.open[s.depth-1]
-	if s.node = parent.member(key); s.node == nil && hasEscape(key) {
+	if s.node = parent.member(key); s.node == parent.otherMembers && hasEscape(key) {
 		var buf [64]byte
 		s.node = parent.member(Unescape(buf[:0], key))
 	}

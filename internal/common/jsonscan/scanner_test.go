@@ -173,6 +173,26 @@ func TestStatus(t *testing.T) {
 	}
 }
 
+func TestAWildcardTakesOnlyMembersThatNoPathNames(t *testing.T) {
+	note := func(name string) Field[[]string] {
+		return Field[[]string]{Value: func(found *[]string, v Value) { *found = append(*found, name+string(v.Raw)) }}
+	}
+	const document = `{"z":0,"a":{"b":1,"c":2,"\u0062":3,"\u0064":4,"":5,"ignored":6}}`
+	for step := 1; step <= len(document); step++ {
+		var (
+			found []string
+			s     Scanner[[]string]
+		)
+		s.Init(Compile(Fields[[]string]{"a.*": note("*"), "a.b": note("b"), "a.ignored": {}}), &found)
+		for piece := range slices.Chunk([]byte(document), step) {
+			s.Scan(piece)
+		}
+		if want := []string{"b1", "*2", "b3", "*4", "*5"}; !slices.Equal(found, want) {
+			t.Fatalf("in pieces of %d: %q, want %q", step, found, want)
+		}
+	}
+}
+
 func TestTwoSpellingsOfAPathAreRefused(t *testing.T) {
 	defer func() {
 		if recover() == nil {

@@ -32,7 +32,8 @@ type Field[T any] struct {
 }
 
 // Fields maps paths to their handling. "" is the document, "a.b" is a member
-// of a member, and "a[]" is each element of an array.
+// of a member, and "a[]" is each element of an array. "a.*" is each member of a
+// that no other path names.
 type Fields[T any] map[string]Field[T]
 
 // A Schema is a compiled set of paths. It is safe to share.
@@ -48,6 +49,8 @@ type node[T any] struct {
 	// if there are none.
 	members *[memberSlots]*node[T]
 	next    *node[T]
+	// otherMembers takes the members that are not in members.
+	otherMembers *node[T]
 }
 
 // Compile merges sets of fields. It panics if two paths lead to the same place,
@@ -74,7 +77,7 @@ func (n *node[T]) descend(path string) *node[T] {
 	for _, step := range steps {
 		next := n.element
 		if step != "[]" {
-			next = n.member([]byte(step))
+			next = n.namedMember([]byte(step))
 		}
 		if next == nil {
 			next = &node[T]{key: step}
@@ -94,10 +97,19 @@ func (n *node[T]) addMember(m *node[T]) {
 		n.members = new([memberSlots]*node[T])
 	}
 	slot := &n.members[len(m.key)%memberSlots]
-	m.next, *slot = *slot, m
+	if m.next, *slot = *slot, m; m.key == "*" {
+		n.otherMembers = m
+	}
 }
 
 func (n *node[T]) member(key []byte) *node[T] {
+	if m := n.namedMember(key); m != nil {
+		return m
+	}
+	return n.otherMembers
+}
+
+func (n *node[T]) namedMember(key []byte) *node[T] {
 	if n.members == nil {
 		return nil
 	}

@@ -29,6 +29,8 @@ const (
 type Piece struct {
 	// Data is the piece's part of the value of a data line.
 	Data []byte
+	// Bare is set if the data line has no "data:" before it.
+	Bare bool
 	// Failed is set once for each "error:" field and each "event: error".
 	Failed bool
 	// Ends is the kind of line that the piece ends.
@@ -39,6 +41,7 @@ type Piece struct {
 type Splitter struct {
 	line    Line // Unfinished until the field's name has been read
 	afterCR bool
+	bare    bool
 	word    [8]byte // the start of the field's name, then of an event's name
 	wordLen int
 }
@@ -58,7 +61,7 @@ func (s *Splitter) Next(p []byte, inDocument bool) (piece Piece, n int) {
 	}
 	switch s.line {
 	case Data:
-		piece.Data = text
+		piece.Data, piece.Bare = text, s.bare
 	case eventName:
 		for _, c := range text {
 			if c != ' ' {
@@ -93,7 +96,7 @@ func (s *Splitter) readName(text []byte, inDocument bool) (rest []byte, failed b
 		case InByteOrderMark(c):
 			return text[1:], false
 		case c == '{', inDocument && c != ':' && (c < 'a' || c > 'z'):
-			s.line = Data // Gemini sends a bare, indented error object in place of an event
+			s.line, s.bare = Data, true // Gemini sends a bare, indented error object in place of an event
 			return text, false
 		}
 	}
