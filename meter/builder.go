@@ -22,6 +22,8 @@ type exchangeFacts struct {
 	reportedTokens int
 
 	askedForStream, replyStreamed bool
+	// plainText means a whole reply that its API allows to be no JSON. It has no counts.
+	plainText bool
 	// readToEnd means that the reply succeeded and no usage can have been missed.
 	readToEnd bool
 	// unmeasured means that the reply could not be read, or that reading it panicked.
@@ -34,7 +36,9 @@ type recordBuilder struct {
 	*Record
 	exchangeFacts
 	counts serverCounts
-	// profile is the model's. It is nil if the reply had no event.
+	// hasUnreadOutput means that some output came in events that could not be read.
+	hasUnreadOutput bool
+	// profile is the model's.
 	profile *profile
 	// profileEstimate is the output tokens that the profile gives, or 0.
 	profileEstimate float64
@@ -42,8 +46,9 @@ type recordBuilder struct {
 }
 
 func newRecordBuilder(r *Record, facts exchangeFacts, p *profile, commonTokenizer bool) *recordBuilder {
+	counts := facts.stream.reconcileUsage(facts.request.Prompts)
 	return &recordBuilder{
-		Record: r, exchangeFacts: facts, counts: facts.stream.reconcileUsage(facts.request.Prompts),
+		Record: r, exchangeFacts: facts, counts: counts, hasUnreadOutput: facts.stream.hasUnreadOutput(counts.output),
 		profile: p, commonTokenizer: commonTokenizer,
 	}
 }

@@ -12,12 +12,19 @@ const maxSplitTokens = 3
 
 // A choice is the timeline of one generated text.
 type choice struct {
-	seen, finished, aborted bool
-	outputDeltas, bytes     int
+	seen bool
+	// The reasoning is part of outputDeltas and bytes.
+	outputDeltas, bytes             int
+	reasoningDeltas, reasoningBytes int
+	floor                           tokenFloor
+	choiceEnd
 
 	// lastToken is later than lastOutput if the finish brought an end-of-turn token.
 	firstOutput, lastOutput, lastToken timestamp
 	maxGap                             time.Duration
+	// firstAnswer is the first output that is not reasoning, if answered.
+	firstAnswer time.Duration
+	answered    bool
 
 	// opening is when the engine seems to have made its first token, if opened.
 	opening time.Duration
@@ -78,8 +85,10 @@ func (c *choice) addEmptyDelta(delta *wire.Delta, now time.Duration) {
 // finish has followed them. A longer run than a split character or a stop string
 // can explain is keep-alives.
 func (c *choice) takeEmpty(stopBytes int) int {
-	n := min(c.pendingEmpty, maxSplitTokens+stopBytes)
-	c.pendingEmpty = 0
+	n := c.pendingEmpty
+	if c.pendingEmpty = 0; n > maxSplitTokens+stopBytes {
+		n = 0
+	}
 	if c.outputDeltas == 0 {
 		c.leadingEmpty = n
 	} else {

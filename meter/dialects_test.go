@@ -3,13 +3,9 @@ package meter_test
 import (
 	"context"
 	"fmt"
-	"net/http"
-	"net/http/httptest"
 	"slices"
 	"strings"
 	"testing"
-
-	"github.com/tpsproxy/tpsproxy/meter"
 )
 
 func event(name, fields string) string {
@@ -17,30 +13,6 @@ func event(name, fields string) string {
 }
 
 func data(document string) string { return "data: " + document + "\n\n" }
-
-func TestRoutes(t *testing.T) {
-	for path, endpoint := range map[string]string{
-		"/v1/chat/completions": meter.EndpointChat, "/chat/completions": "chat", "/v1/chat/completions/": "chat",
-		"/openai/deployments/d/chat/completions": "chat", "/v1beta/openai/chat/completions": "chat",
-		"/v1/completions": meter.EndpointCompletions, "/openai/deployments/d/completions": "completions",
-		"/v1/responses": meter.EndpointResponses, "/responses": "responses", "/v1/messages": meter.EndpointMessages, "/anthropic/v1/messages": "messages",
-		"/v1/embeddings": meter.EndpointEmbeddings, "/embedding": "embeddings", "/api/embed": "embeddings",
-		"/completion": meter.EndpointLlamaCpp, "/infill": "llamacpp", "/api/chat": meter.EndpointOllama, "/x/api/generate": "ollama",
-		"/generate": meter.EndpointOther, "/generate_stream": "other", "/v1/messages/count_tokens": "other", "/v1/responses/r/cancel": "other",
-		"/v1/threads/t/messages": "other", "/v1/chat/completions/batch": "other", "/v1/audio/transcriptions": "other",
-		"/inference/v1/generate": "other", "/v1beta/models/m:streamGenerateContent": "other", "/score": "other", "/": "other",
-	} {
-		if got := newBench(meter.Config{}).play(script{path: path, status: 404}).Endpoint; got != endpoint {
-			t.Errorf("%s is %s, want %s", path, got, endpoint)
-		}
-		if got := meter.EndpointOf(httptest.NewRequest(http.MethodPost, path, nil)); got != endpoint {
-			t.Errorf("EndpointOf %s is %s, want %s", path, got, endpoint)
-		}
-		if got := meter.EndpointOf(httptest.NewRequest(http.MethodGet, path, nil)); got != meter.EndpointOther {
-			t.Errorf("EndpointOf a GET of %s is %s", path, got)
-		}
-	}
-}
 
 func TestACachedPromptInEveryDialect(t *testing.T) {
 	const (
@@ -74,7 +46,13 @@ func TestACachedPromptInEveryDialect(t *testing.T) {
 			stream("/completion", "", data(`{"content":"a","stop":false}`), data(`{"stop":true,"tokens_evaluated":97052,"tokens_cached":97062,`+timings+`}`)),
 			want + "engine",
 		},
-		"ollama, which does not say": {
+		"ollama": {
+			script{path: "/api/chat", contentType: ndjsonType, reads: []read{
+				{at: 2, data: `{"done":true,"prompt_eval_count":97052,"prompt_eval_cached_count":96593,"prompt_eval_duration":1820000000}`},
+			}},
+			want + "engine",
+		},
+		"an older ollama, which does not say": {
 			script{path: "/api/chat", contentType: ndjsonType, reads: []read{{at: 2, data: `{"done":true,"prompt_eval_count":97052,"prompt_eval_duration":1820000000}`}}},
 			"input_tokens=97052 cached_tokens=- prompt_tps=53325 prompt_rate_source=apparent",
 		},
@@ -198,11 +176,6 @@ func TestOtherServersQuirks(t *testing.T) {
 				chunk(`"choices":[],"usage":{"prompt_tokens":4,"completion_tokens":11,"total_tokens":315,"completion_tokens_details":{"reasoning_tokens":300}}`))},
 			"output_tokens=311 reasoning_tokens=300 output_tps=10",
 		},
-		"another server's total, which has cached input in it": {
-			script{reads: closing(repeat(41, 1, 2, word), finish,
-				chunk(`"choices":[],"usage":{"prompt_tokens":200,"completion_tokens":41,"cache_read_input_tokens":12000,"total_tokens":12241}`))},
-			"output_tokens=41 reasoning_tokens=- output_tps=40",
-		},
 		"Gemini's bare error":     {script{reads: closing(repeat(11, 1, 2, word), "{\n  \"error\": {\n    \"code\": 503\n  }\n}\n")}, "outcome=upstream_error"},
 		"Azure's opening event":   {script{reads: slices.Concat([]read{{data: data(`{"id":"","model":"","choices":[],"prompt_filter_results":[{}]}`)}}, steady(11, 1, 2))}, "model=m id=chatcmpl-1 output_tps=10"},
 		"llama.cpp's error field": {script{reads: closing(repeat(11, 1, 2, word), `error: {"code":500}`+"\n\n")}, "outcome=upstream_error"},
@@ -238,7 +211,8 @@ func TestTypedEvents(t *testing.T) {
 		"messages, a tool's name and no signature": {
 			script{path: "/v1/messages", reads: []read{
 				opening, {at: .7, data: event("content_block_delta", `"delta":{"signature":"abc"},`)},
-				{at: 1, data: event("content_block_start", `"content_block":{"type":"tool_use","name":"f","input":{}},`) + event("message_stop", "")},
+				{at: 1, data: event("content_block_start", `"content_block":{"type":"tool_use","name":"f","input":{}},`)},
+				{at: 1, data: event("message_delta", `"delta":{"stop_reason":"tool_use"},`) + event("message_stop", "")},
 			}},
 			"ttft_s=1 events=1 outcome=ok",
 		},

@@ -2,8 +2,7 @@ package meter
 
 import (
 	"cmp"
-	"context"
-	"errors"
+	"fmt"
 	"net/http"
 	"time"
 )
@@ -11,35 +10,58 @@ import (
 // publishRecord makes the record of an exchange that has ended, and publishes it.
 func (x *Exchange) publishRecord(cause error, at time.Time) {
 	m, end := x.meter, at.Sub(x.arrived)
-	start := min(x.uploadWait, end)
+	x.uploadWait = min(x.uploadWait, end)
+	unreadBody := !x.request.Over()
+	x.request.Close()
+	if x.reply.Close(cause == nil); cause == nil {
+		x.stream.acceptDoubtedFinishes()
+	}
 	outcome := x.outcome(cause)
-	if x.dialect == nil && x.route != nil && !x.request.Complete() && outcome == OutcomeUpstreamError {
-		m.addInFlight(x, x.route, at) // so that an outage shows among the generation requests
+	if x.dialect == nil && x.route.Dialect != nil && x.route.Endpoint != "" && unreadBody && outcome == OutcomeUpstreamError {
+		x.setDialect(x.route.Dialect) // so that an outage shows among the generation requests
+	}
+	var concurrency *float64
+	if x.dialect != nil {
+		if outcome != OutcomeClientAbort {
+			m.occupy(x) // it may have failed before its body was read
+		}
+		concurrency = m.removeInFlight(x, at)
+	}
+	if cause == nil && x.repliedAsAnotherService() {
+		x.dialect, x.model, outcome = nil, "", OutcomeOK
 	}
 	r := &Record{
-		V: RecordVersion, Time: x.arrived.Add(start).UTC().Truncate(time.Microsecond), TraceID: x.caller.traceID,
+		V: RecordVersion, Time: x.arrived.Add(x.uploadWait).UTC().Truncate(time.Microsecond), TraceID: x.caller.traceID,
 		Instance: m.cfg.Instance, Upstream: m.cfg.Upstream, Model: cmp.Or(x.model, UnknownModel),
 		Endpoint: x.endpoint(), Labels: x.caller.labels, Retry: x.caller.retry,
-		Status: x.status, Outcome: outcome, DurationSeconds: *seconds(end - start),
+		Status: x.status, Outcome: outcome, DurationSeconds: *seconds(end - x.uploadWait),
 	}
 	if x.dialect == nil {
 		m.publish(r)
 		return
 	}
-	r.Concurrency = m.removeInFlight(x, at)
-	r.ID, r.FinishReason, r.Streamed = x.reply.ID, x.reply.FinishReason, x.streamed()
-	x.reply.Close()
+	r.ID, r.FinishReason, r.Streamed, r.Concurrency = x.reply.ID, x.stream.worstEnd().reason, x.streamed(), concurrency
 	if err := x.reply.Err(); err != nil {
-		m.reportError(err)
+		m.reportError(fmt.Errorf("reading a reply: %w", err))
 	}
 
 	facts := exchangeFacts{
 		dialect: x.replyDialect(), request: &x.request, stream: &x.stream, outputSample: &x.reply.Sample,
-		start: start, end: end, reportedTokens: x.reportedTokens,
-		replyStreamed: x.reply.Streamed, askedForStream: x.askedForStream(), unmeasured: x.unmeasured(), panicked: x.panicked,
+		start: x.uploadWait, end: end, reportedTokens: x.reportedTokens,
+		replyStreamed: x.reply.Streamed(), askedForStream: x.askedForStream(), plainText: x.reply.IsText(),
+		unmeasured: x.unmeasured(), panicked: x.panicked,
 		readToEnd: outcome == OutcomeOK && (cause == nil || x.stream.done || x.reply.Whole()),
 	}
+	if x.profile == nil {
+		x.profile = m.profileOf(r.Model)
+	}
 	x.buildAndPublish(newRecordBuilder(r, facts, x.profile, m.cfg.CommonTokenizer), at)
+}
+
+// repliedAsAnotherService reports whether a whole 2xx reply showed nothing of the API.
+// On the API's own path, a 200 like that is a broken reply instead.
+func (x *Exchange) repliedAsAnotherService() bool {
+	return x.parsingReply && (x.route.Shared || x.status != http.StatusOK) && !x.reply.Streamed() && !x.stream.showsAPI() && x.replyModel == ""
 }
 
 // buildAndPublish publishes the record even if building it panics. A record that
@@ -67,39 +89,4 @@ func (x *Exchange) buildAndPublish(b *recordBuilder, at time.Time) {
 	} else {
 		build(nil)
 	}
-}
-
-func (x *Exchange) unmeasured() bool { return x.panicked || x.reply.Err() != nil }
-
-// outcome takes the cause that End was given. The first case that fits decides.
-func (x *Exchange) outcome(cause error) Outcome {
-	// A client that has the final event has no reason to stay for the close.
-	complete := x.reply.Whole() || x.reply.Streamed && x.stream.complete()
-	if asked := max(x.request.N, 1) * max(x.request.Prompts, 1); cause != nil && x.reply.Streamed && !x.stream.done {
-		complete = complete && x.stream.finishedChoices >= asked
-	}
-	switch {
-	case errors.Is(cause, http.ErrServerClosed) && !complete:
-		return OutcomeShutdown
-	case x.stream.rejected && x.stream.outputDeltas == 0:
-		return OutcomeClientError
-	case x.status >= 500, x.stream.failed, x.reply.FinishReason == "error":
-		return OutcomeUpstreamError
-	case x.status >= 400:
-		return OutcomeClientError
-	case x.stream.aborted() && (cause == nil || x.stream.complete() || complete):
-		return OutcomeTruncated
-	case errors.Is(cause, context.Canceled), errors.Is(cause, http.ErrServerClosed):
-		if complete {
-			return OutcomeOK
-		}
-		return OutcomeClientAbort
-	case x.status == 0:
-		return OutcomeUpstreamError
-	case cause != nil && !x.stream.done:
-		return OutcomeTruncated
-	case x.parsingReply && !complete && !x.unmeasured() && x.status == http.StatusOK:
-		return OutcomeTruncated
-	}
-	return OutcomeOK
 }

@@ -19,12 +19,16 @@ func (b *recordBuilder) estimatesOutput() bool {
 	return !b.counts.output.Known && b.stream.outputDeltas > 0 && !b.unmeasured
 }
 
-// estimatesInput holds only once output has shown that the engine took the prompt.
-func (b *recordBuilder) estimatesInput() bool { return !b.counts.input.Known && b.hasPromptText() }
+// estimatesInput holds if output has shown that the engine took the prompt, or if the
+// request was cut off while it waited, which is when a long prompt costs most.
+func (b *recordBuilder) estimatesInput() bool {
+	cutOff := b.Outcome == OutcomeClientAbort || b.Outcome == OutcomeTruncated || b.Outcome == OutcomeShutdown
+	return !b.counts.input.Known && b.hasPromptText() && (b.stream.outputDeltas > 0 || cutOff)
+}
 
 func (b *recordBuilder) hasPromptText() bool {
 	r := b.request
-	return b.stream.outputDeltas > 0 && r.Complete() && !r.NotAllText && !r.Sample.Empty()
+	return r.Complete() && !r.NotAllText && !r.Sample.Empty()
 }
 
 func (b *recordBuilder) countsCommon() bool {
@@ -39,9 +43,6 @@ func (b *recordBuilder) needsTokenizer() bool {
 // useProfile fills in what the model's earlier replies say of this one.
 func (b *recordBuilder) useProfile() {
 	p, s := b.profile, b.stream
-	if p == nil {
-		return
-	}
 	// A reply that ends early may not have come to its cache count.
 	if b.readToEnd && b.counts.input.Known {
 		b.counts.cached = p.inferCached(cmp.Or(b.dialect.UsageFormat, b.Endpoint), b.counts.cached)
@@ -60,7 +61,7 @@ func (b *recordBuilder) useProfile() {
 // from a reply that showed the text which was counted.
 func (b *recordBuilder) trainProfile(observed observedRate) {
 	s := b.stream
-	if b.Outcome != OutcomeOK || b.unmeasured || s.outputDeltas == 0 {
+	if b.Outcome != OutcomeOK || b.unmeasured || b.hasUnreadOutput || s.outputDeltas == 0 {
 		return
 	}
 	if b.counts.input.N > 0 && b.hasPromptText() {

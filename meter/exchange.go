@@ -15,7 +15,7 @@ import (
 // reported to the observers and costs only this measurement.
 type Exchange struct {
 	meter   *Meter
-	route   *dialect.Dialect // nil on other paths
+	route   dialect.Route
 	caller  caller
 	arrived time.Time
 
@@ -23,6 +23,7 @@ type Exchange struct {
 	// dialect is the route's, or the one that the request's body chose.
 	// Without one, the request is counted and not measured.
 	dialect          *dialect.Dialect
+	occupies         bool
 	occupancyAtStart occupancyMark
 	// uploadWait is the time spent waiting for the client's body.
 	uploadWait   time.Duration
@@ -34,8 +35,9 @@ type Exchange struct {
 	panicked     bool
 	ended        bool
 
-	model          string
-	modelFromReply bool
+	model string
+	// replyModel is the last name taken from the reply.
+	replyModel     string
 	profile        *profile // the model's, from the first event on
 	flows          []Flow
 	reportedTokens int // tokens given to flows
@@ -52,19 +54,34 @@ func (x *Exchange) RequestBody(p []byte, waited time.Duration) {
 	if x.status == 0 {
 		x.uploadWait += waited
 	}
-	if x.route == nil || x.request.Complete() {
+	if x.route.Dialect == nil || x.request.Over() {
 		return
 	}
-	if x.request.Write(p); !x.request.Complete() || x.modelFromReply {
+	// Once a 2xx reply has begun, it is too late for the body to choose the dialect.
+	if x.request.Write(p); !x.request.Over() || x.status/100 == 2 && x.dialect == nil {
 		return
 	}
-	// The body has chosen the dialect. That is too late once a 2xx reply has begun,
-	// since its start has passed unread.
-	if x.dialect == nil && x.request.Dialect != nil && x.status/100 != 2 {
-		x.meter.addInFlight(x, x.request.Dialect, x.arrived.Add(x.uploadWait))
+	if !x.parsingReply && (x.request.Complete() || x.request.Dialect == nil) {
+		x.setDialect(x.request.Dialect)
 	}
-	if x.dialect != nil {
+	x.meter.occupy(x)
+	if x.dialect != nil && x.request.Complete() && x.replyModel == "" {
 		x.setModel(x.meter.models.lookup(x.request.Model))
+	}
+}
+
+// setDialect puts x in flight, or with nil takes it out.
+func (x *Exchange) setDialect(d *dialect.Dialect) {
+	if d == x.dialect {
+		return
+	}
+	x.dialect = d
+	x.meter.setInFlight(x, d != nil)
+	if d != nil && !d.InputOnly {
+		x.reply.Sample.Blocks = outputSampleBlocks
+		if x.meter.cfg.CommonTokenizer {
+			x.reply.Sample.Blocks = commonSampleBlocks
+		}
 	}
 }
 
@@ -79,8 +96,9 @@ func (x *Exchange) ReplyHeader(status int, header http.Header, at time.Time) {
 	x.uploadWait = min(x.uploadWait, at.Sub(x.arrived))
 	if x.dialect != nil && status/100 == 2 {
 		x.parsingReply = true
+		x.meter.occupy(x)
 		x.stream.echo, x.stream.text.stopBytes = x.request.Echo, x.request.StopBytes
-		x.reply.Open(x.dialect, header.Get("Content-Type"), header.Get("Content-Encoding"), x.onEvent)
+		x.reply.Open(x.dialect, &x.request, header, x.onEvent)
 	}
 }
 
@@ -131,8 +149,12 @@ func (x *Exchange) recoverAndUnlock() {
 
 // onEvent is called by x.reply, from within ReplyBody, for each event.
 func (x *Exchange) onEvent(e *wire.Event) {
-	if !x.modelFromReply && x.reply.Model != "" && !e.Failed {
-		x.modelFromReply = true
+	if e.Restart {
+		x.reportTokens(0, x.arrived.Add(x.stream.now)) // under the model that the filler was counted for
+		x.stream.restart()
+	}
+	if x.reply.Model != x.replyModel && x.reply.Model != "" && !e.Failed {
+		x.replyModel = x.reply.Model
 		if x.request.Complete() {
 			x.meter.models.learn(x.request.Model, x.reply.Model)
 		}
@@ -189,5 +211,5 @@ func (x *Exchange) streamed() bool {
 	if x.status == 0 {
 		return x.askedForStream()
 	}
-	return x.reply.Streamed
+	return x.reply.Streamed()
 }

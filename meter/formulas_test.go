@@ -245,7 +245,6 @@ func TestOutcomes(t *testing.T) {
 		"gives up on a whole reply": {script{body: wholeChat, status: -1, end: 5, cause: context.Canceled}, "outcome=client_abort slo_ttft=-"},
 		"leaves after the finish":   {script{reads: closing(slow(), finish), cause: context.Canceled}, "outcome=ok"},
 		"ends with no finish":       {script{reads: slow()}, "outcome=truncated output_tps=5"},
-		"ends with only [DONE]":     {script{reads: closing(slow(), done)}, "outcome=ok"},
 		"breaks off":                {script{reads: slow(), cause: reset}, "outcome=truncated"},
 		"half a whole reply":        {wholeReply(1, `{"choices":[{"message":{"content":"te`), "outcome=truncated output_tokens=-"},
 		"the engine aborts":         {script{reads: closing(slow(), chunk(choice(0, "", `"abort"`)), done)}, "outcome=truncated finish_reason=abort"},
@@ -268,7 +267,7 @@ func TestASlowUploadIsNotTheEnginesTime(t *testing.T) {
 func TestGapsAreThoseOfOneChoice(t *testing.T) {
 	b := newBench(meter.Config{})
 	second := chunk(choice(1, `"content":"b"`, ""))
-	b.play(script{reads: []read{{at: 1, data: role + word}, {at: 1.1, data: second}, {at: 1.5, data: word}, {at: 1.8, data: second}, {at: 3, data: finish}}})
+	b.play(script{body: `{"stream":true,"n":2}`, reads: []read{{at: 1, data: role + word}, {at: 1.1, data: second}, {at: 1.5, data: word}, {at: 1.8, data: second}, {at: 3, data: finish}}})
 	if want := []time.Duration{500 * time.Millisecond, 700 * time.Millisecond}; !slices.Equal(b.gaps, want) {
 		t.Errorf("gaps are %v, want %v", b.gaps, want)
 	}

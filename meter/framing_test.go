@@ -2,12 +2,8 @@ package meter_test
 
 import (
 	"bytes"
-	"compress/gzip"
-	"compress/zlib"
 	"encoding/json"
-	"errors"
 	"fmt"
-	"io"
 	"math/rand/v2"
 	"strings"
 	"testing"
@@ -74,50 +70,12 @@ func TestFraming(t *testing.T) {
 	try(t, trials)
 }
 
-type compressor interface {
-	io.WriteCloser
-	Flush() error
-}
-
-// compress flushes after every read, as a server that streams must.
-func compress(t *testing.T, reads []read, open func(io.Writer) compressor) []read {
-	var out bytes.Buffer
-	w := open(&out)
-	for i := range reads {
-		_, err := io.WriteString(w, reads[i].data)
-		end := w.Flush
-		if i == len(reads)-1 {
-			end = w.Close
-		}
-		if err = errors.Join(err, end()); err != nil {
-			t.Fatal(err)
-		}
-		reads[i].data = string(out.Next(out.Len()))
-	}
-	return reads
-}
-
-func gzipped(w io.Writer) compressor { return gzip.NewWriter(w) }
-
-func TestCompressedReplies(t *testing.T) {
-	const want = "output_tokens=21 ttft_s=1 output_tps=20 max_gap_s=0.05 outcome=ok"
-	members := eachRead(steady(21, 1, 2), func(s string) string { return compress(t, []read{{data: s}}, gzipped)[0].data })
-	try(t, map[string]trial{
-		"gzip":               {script{encoding: "gzip", reads: compress(t, steady(21, 1, 2), gzipped)}, want},
-		"gzip, byte by byte": {script{encoding: "GZIP", reads: byteByByte(compress(t, steady(21, 1, 2), gzipped))}, want},
-		"a member each":      {script{encoding: "gzip", reads: members}, want},
-		"deflate":            {script{encoding: "deflate", reads: compress(t, steady(21, 1, 2), func(w io.Writer) compressor { return zlib.NewWriter(w) })}, want},
-		"cut short":          {script{encoding: "gzip", reads: compress(t, steady(21, 1, 2), gzipped)[:11]}, "outcome=truncated output_tps=20"},
-	})
-}
-
 func TestAReplyThatCannotBeReadIsCounted(t *testing.T) {
 	for name, s := range map[string]script{
-		"an unknown encoding": {encoding: "br", reads: steady(21, 1, 2)},
+		"an unknown encoding": {encoding: "lz4", reads: steady(21, 1, 2)},
 		"broken gzip":         {encoding: "gzip", reads: steady(21, 1, 2)},
-		"a gzip bomb":         {encoding: "gzip", reads: compress(t, []read{{at: 1, data: strings.Repeat(" ", 32<<20)}}, gzipped)},
-		"HTML":                {contentType: "text/html", reads: []read{{at: 1, data: "<html>\n</html>"}}},
-		"too many choices":    {reads: []read{{at: 1, data: chunk(choice(1e9, `"content":"a"`, ""))}}},
+		"broken zstd":         {encoding: "zstd", reads: steady(21, 1, 2)},
+		"too many choices":    {body: `{"n":2000}`, reads: []read{{at: 1, data: chunk(choice(1e9, `"content":"a"`, ""))}}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			b := newBench(meter.Config{})
@@ -143,12 +101,29 @@ func resplit(random *rand.Rand, reads []read) (split []read) {
 	return split
 }
 
+// writtenTrials are the replies that no capture has.
+func writtenTrials() map[string]trial {
+	all := map[string]trial{}
+	for group, trials := range map[string]map[string]trial{
+		"sglang": sglangTrials(), "tgi": tgiTrials(), "gemini": geminiTrials(), "vllm": vllmRouteTrials(), "rerank": rerankTrials(),
+		"transcriptions": transcriptionTrials(), "tags": thinkTagTrials(), "filler": fillerTrials(), "shapes": shapeTrials(),
+	} {
+		for name, c := range trials {
+			all[group+"/"+name] = c
+		}
+	}
+	return all
+}
+
 func TestAnySplitGivesTheSameCounts(t *testing.T) {
 	scripts := map[string]script{
 		"escapes, estimated": {reads: closing(repeat(400, 1, 2, text(`caf\u00e9 \ud83d\ude80 \"世界\"\\\n`)), finish)},
 	}
 	for _, c := range captures(t) {
 		scripts[c.name] = c.script()
+	}
+	for name, c := range writtenTrials() {
+		scripts[name] = c.script
 	}
 	summary := func(s script) string {
 		b := newBench(meter.Config{})
@@ -168,7 +143,7 @@ func TestAnySplitGivesTheSameCounts(t *testing.T) {
 	}
 }
 
-// FuzzExchange starts from every capture, so it reaches each dialect.
+// FuzzExchange starts from every capture and written reply, so it reaches each dialect.
 func FuzzExchange(f *testing.F) {
 	for _, c := range captures(f) {
 		var reply string
@@ -179,26 +154,39 @@ func FuzzExchange(f *testing.F) {
 		}
 		f.Add(c.Request.Path, c.script().contentType, c.Request.Body, reply[:min(len(reply), 4000)], uint64(1))
 	}
-	f.Fuzz(func(t *testing.T, path, contentType, body, reply string, seed uint64) {
-		b := newBench(meter.Config{CountTokens: func(text string) (int, error) { return len(text) / 3, nil }})
-		r := b.play(script{path: path, contentType: contentType, body: body, reads: resplit(rand.New(rand.NewPCG(seed, 0)), []read{{data: reply}})})
-		for _, err := range b.errors {
-			if strings.Contains(err.Error(), "panic") {
-				t.Fatal(err)
-			}
+	for _, c := range writtenTrials() {
+		if n := len(c.reads); n > 0 {
+			f.Add(c.path, c.contentType, c.body, c.reads[0].data+c.reads[n/2].data+c.reads[n-1].data, uint64(1))
 		}
-		line, err := json.Marshal(r)
-		if err != nil {
+	}
+	f.Fuzz(func(t *testing.T, path, contentType, body, reply string, seed uint64) {
+		checkExchange(t, script{
+			path: path, header: formHeader(body), body: body, contentType: contentType,
+			reads: resplit(rand.New(rand.NewPCG(seed, 0)), once(0, reply)),
+		})
+	})
+}
+
+// checkExchange checks what must hold of any exchange.
+func checkExchange(t *testing.T, s script) {
+	b := newBench(meter.Config{CountTokens: func(text string) (int, error) { return len(text) / 3, nil }})
+	r := b.play(s)
+	for _, err := range b.errors {
+		if strings.Contains(err.Error(), "panic") {
 			t.Fatal(err)
 		}
-		if bytes.Contains(line, []byte(`_s":-`)) || bytes.Contains(line, []byte(`_tokens":-`)) {
-			t.Fatalf("a time or a count is negative: %s", line)
-		}
-		if b.tokens != value(r.OutputTokens) {
-			t.Fatalf("the live count settled at %d, and the record is %s", b.tokens, line)
-		}
-		if r.Endpoint != "other" && r.OutputTPS == nil && r.NoRate == "" {
-			t.Fatalf("the record has neither output_tps nor no_rate: %s", line)
-		}
-	})
+	}
+	line, err := json.Marshal(r)
+	if err != nil {
+		t.Fatal(err)
+	}
+	if bytes.Contains(line, []byte(`_s":-`)) || bytes.Contains(line, []byte(`_tokens":-`)) {
+		t.Fatalf("a time or a count is negative: %s", line)
+	}
+	if b.tokens != value(r.OutputTokens) {
+		t.Fatalf("the live count settled at %d, and the record is %s", b.tokens, line)
+	}
+	if r.Endpoint != "other" && r.OutputTPS == nil && r.NoRate == "" {
+		t.Fatalf("the record has neither output_tps nor no_rate: %s", line)
+	}
 }

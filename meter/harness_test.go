@@ -2,11 +2,14 @@ package meter_test
 
 import (
 	"cmp"
+	"context"
 	"encoding/json"
 	"fmt"
+	"maps"
 	"math"
 	"net/http"
 	"net/url"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -79,6 +82,7 @@ type script struct {
 	status      int // -1 for no reply at all
 	contentType string
 	encoding    string
+	replyHeader http.Header
 	reads       []read
 	end         float64
 	cause       error
@@ -97,9 +101,9 @@ func (b *bench) begin(s script) *meter.Exchange {
 	x := b.Begin(r, at(0))
 	x.RequestBody([]byte(cmp.Or(s.body, streamedChat)), 0)
 	if s.status >= 0 {
-		x.ReplyHeader(cmp.Or(s.status, 200), http.Header{
-			"Content-Type": {cmp.Or(s.contentType, "text/event-stream; charset=utf-8")}, "Content-Encoding": {s.encoding},
-		}, at(0))
+		header := http.Header{"Content-Type": {cmp.Or(s.contentType, "text/event-stream; charset=utf-8")}, "Content-Encoding": {s.encoding}}
+		maps.Copy(header, s.replyHeader)
+		x.ReplyHeader(cmp.Or(s.status, 200), header, at(0))
 	}
 	return x
 }
@@ -236,4 +240,22 @@ func wholeReply(when float64, body string) script {
 func (s script) to(path string) script {
 	s.path = path
 	return s
+}
+
+func (s script) asking(body string) script {
+	s.body = body
+	return s
+}
+
+// abandoned has the client leave.
+func (s script) abandoned(when float64) script {
+	s.end, s.cause = when, context.Canceled
+	return s
+}
+
+// reply joins runs of reads into a streamed chat.
+func reply(runs ...[]read) script { return script{reads: slices.Concat(runs...)} }
+
+func once(when float64, data ...string) []read {
+	return []read{{at: when, data: strings.Join(data, "")}}
 }

@@ -39,7 +39,7 @@ type Snapshot struct {
 	RecentTPS *float64
 }
 
-// InFlight returns the generation and embedding requests that have not ended,
+// InFlight returns the measured requests that have not ended,
 // in no order.
 func (m *Meter) InFlight(now time.Time) []Snapshot {
 	m.mu.Lock()
@@ -82,7 +82,7 @@ func (x *Exchange) snapshot(at time.Time) (Snapshot, bool) {
 	switch {
 	case !x.streamed():
 		snapshot.State = StateUnstreamed
-	case x.unmeasured() || s.complete():
+	case x.unmeasured() || s.complete() || s.unread.flowing(now):
 	case s.outputDeltas == 0:
 		snapshot.State = StateWaiting
 	case s.writing && now-s.now >= blockedWrite, s.lastUnblocked > 0 && now-s.lastUnblocked < recentWindow:
@@ -101,6 +101,9 @@ func (x *Exchange) snapshot(at time.Time) (Snapshot, bool) {
 // tokenPerEvent reports whether counted replies like this one had, to within 2%,
 // as many tokens as events.
 func (x *Exchange) tokenPerEvent() bool {
+	if x.profile == nil {
+		return false
+	}
 	t := &x.stream.text
 	tokens, trusted := x.profile.estimateOutput(t)
 	return trusted && math.Abs(tokens-float64(t.exactTokens+t.events())) <= 0.02*tokens

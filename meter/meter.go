@@ -54,7 +54,7 @@ type Targets struct {
 // An Observer is told what a meter finds. Any function may be nil. They are
 // called concurrently, mostly in a request's path, and must not block.
 type Observer struct {
-	// Record gets each finished request to a generation or embedding endpoint.
+	// Record gets each finished request to an endpoint that is measured.
 	// It may keep the record but not change it.
 	Record func(*Record)
 	// Other gets each finished request to any other path. Only the fields up to
@@ -126,15 +126,14 @@ func (m *Meter) Observe(o Observer) { m.observers = append(m.observers, o) }
 // It does not read r's body or keep r.
 func (m *Meter) Begin(r *http.Request, at time.Time) *Exchange {
 	x := &Exchange{meter: m, arrived: at, caller: readCaller(r.Header, m.cfg.LabelHeaders)}
-	if x.route = routeOf(r); x.route == nil {
+	if x.route = dialect.RouteOf(r.Method, r.URL.Path); x.route.Dialect == nil {
 		return x
 	}
 	if !x.route.InputOnly {
 		x.request.Sample.Blocks = promptSampleBlocks
 	}
-	if x.request.Open(x.route); x.request.Dialect != nil {
-		m.addInFlight(x, x.request.Dialect, at)
-	}
+	x.request.Open(x.route, r.URL.Path, r.Header)
+	x.setDialect(x.request.Dialect)
 	return x
 }
 
@@ -142,35 +141,32 @@ func (m *Meter) Begin(r *http.Request, at time.Time) *Exchange {
 // [EndpointOther]. Where a path serves several APIs, the bodies may later show
 // another endpoint, and the record has that one.
 func EndpointOf(r *http.Request) string {
-	if route := routeOf(r); route != nil {
-		return route.Endpoint
+	if route := dialect.RouteOf(r.Method, r.URL.Path); route.Dialect != nil {
+		return cmp.Or(route.Endpoint, EndpointOther)
 	}
 	return EndpointOther
 }
 
-func routeOf(r *http.Request) *dialect.Dialect {
-	if r.Method != http.MethodPost {
-		return nil
-	}
-	return dialect.Route(r.URL.Path)
-}
-
-// addInFlight puts x in flight, once its dialect is known.
-func (m *Meter) addInFlight(x *Exchange, d *dialect.Dialect, at time.Time) {
-	x.dialect = d
-	if !d.InputOnly {
-		x.reply.Sample.Blocks = outputSampleBlocks
-		if m.cfg.CommonTokenizer {
-			x.reply.Sample.Blocks = commonSampleBlocks
-		}
-	}
-
+func (m *Meter) setInFlight(x *Exchange, inFlight bool) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	m.inFlight[x] = struct{}{}
-	if !d.InputOnly {
-		x.occupancyAtStart = m.occupancy.enter(at)
+	if inFlight {
+		m.inFlight[x] = struct{}{}
+	} else {
+		delete(m.inFlight, x)
 	}
+}
+
+// occupy counts x as load on the engine from its start, if it generates and is not
+// counted yet. It is called once the engine can be at work on x, so that a client
+// that stops in mid-upload is no load.
+func (m *Meter) occupy(x *Exchange) {
+	if x.occupies || x.dialect == nil || x.dialect.InputOnly {
+		return
+	}
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	x.occupies, x.occupancyAtStart = true, m.occupancy.enter(x.arrived.Add(x.uploadWait))
 }
 
 // Wait returns once every ended request has been given to the observers. Those
@@ -182,7 +178,7 @@ func (m *Meter) removeInFlight(x *Exchange, at time.Time) *float64 {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	delete(m.inFlight, x)
-	if x.dialect.InputOnly {
+	if !x.occupies {
 		return nil
 	}
 	return finiteRounded(m.occupancy.leave(x.occupancyAtStart, at))

@@ -144,9 +144,14 @@ func TestEstimates(t *testing.T) {
 			unusual("", `{"messages":[{"content":[{"type":"text","text":"`+strings.Repeat(english, 5000)+`"}]}]}`),
 			fmt.Sprintf("input_tokens~%d input_token_source=estimate prompt_tps=-", 5000*tokens(english)),
 		},
-		"an escaped prompt":      {unusual("", `{"messages":[{"content":"`+strings.Repeat(escaped, 5000)+`"}]}`), fmt.Sprintf("input_tokens~%d", 5000*tokens(chinese))},
-		"a prompt with an image": {unusual("", `{"messages":[{"content":[{"type":"text","text":"a"},{"type":"image_url"}]}]}`), "input_tokens=-"},
-		"a prompt of token ids":  {unusual("", `{"prompt":[1,2,3]}`), "input_tokens=-"},
+		"an escaped prompt": {unusual("", `{"messages":[{"content":"`+strings.Repeat(escaped, 5000)+`"}]}`), fmt.Sprintf("input_tokens~%d", 5000*tokens(chinese))},
+		"a prompt given up before its first token": {
+			script{body: `{"messages":[{"content":"` + strings.Repeat(english, 170) + `"}]}`, status: -1}.abandoned(9),
+			fmt.Sprintf("input_tokens~%d input_token_source=estimate output_tokens=-", 170*tokens(english)),
+		},
+		"a prompt that was refused": {script{status: 400}, "input_tokens=-"},
+		"a prompt with an image":    {unusual("", `{"messages":[{"content":[{"type":"text","text":"a"},{"type":"image_url"}]}]}`), "input_tokens=-"},
+		"a prompt of token ids":     {unusual("", `{"prompt":[1,2,3]}`), "input_tokens=-"},
 	})
 }
 

@@ -24,9 +24,15 @@ func (b *recordBuilder) fillTimes() {
 	if s.outputDeltas == 0 {
 		return
 	}
+	if b.unreadBefore(s.firstOutput) {
+		return
+	}
 	b.TTFTSeconds = seconds(s.firstOutput - b.start)
-	if s.answered {
-		b.TimeToAnswerSeconds = seconds(s.firstAnswer - b.start)
+	if at, answered := s.firstAnswer(); answered && !b.unreadBefore(at) {
+		b.TimeToAnswerSeconds = seconds(at - b.start)
+	}
+	if b.hasUnreadOutput {
+		return
 	}
 	if !s.allFinished() {
 		b.MaxGapSeconds = seconds(max(s.maxGap, b.end-max(s.lastOutput, s.lastUnblocked)))
@@ -63,9 +69,9 @@ func (b *recordBuilder) fillRates(observed observedRate) {
 // unobservable returns the reason why there was no stream to time, if so.
 func (b *recordBuilder) unobservable() NoRate {
 	switch n := valueOf(b.OutputTokens); {
-	case b.unmeasured:
+	case b.unmeasured, b.hasUnreadOutput:
 		return NoRateUnmeasured
-	case n == 0:
+	case n == 0 && !b.plainText:
 		return NoRateNoOutput
 	case !b.Streamed:
 		return NoRateNotStreamed
@@ -117,7 +123,7 @@ func (b *recordBuilder) observeRate() observedRate {
 			continue
 		}
 		last := c.lastToken
-		if !c.finished && b.end-last.at > hangAfter {
+		if !c.finished() && b.end-last.at > hangAfter {
 			last = timestamp{b.end, s.blocked}
 		}
 		span := last.at - c.firstOutput.at
@@ -139,7 +145,8 @@ func (b *recordBuilder) observeRate() observedRate {
 func (b *recordBuilder) clockStartOf(c *choice, tokens float64, hidden int, span time.Duration) clockStart {
 	s := b.stream
 	shown, own := float64(c.firstReadDeltas), tokens*float64(c.outputDeltas)/float64(s.outputDeltas)
-	if made := float64(c.firstReadTokens); made > 0 {
+	// A running count says little of the first read if that is a summary of reasoning.
+	if made := float64(c.firstReadTokens); made > 0 && (hidden == 0 || s.reasoningDeltas == 0) {
 		if c.firstReadTokens > hidden {
 			made -= float64(hidden)
 		}
@@ -175,7 +182,8 @@ func (o observedRate) hidesTokens(s *stream) bool {
 // streamed. Hosted models stream none, or only a summary.
 func (b *recordBuilder) hiddenReasoning() int {
 	s, reasoning := b.stream, b.counts.reasoning.N
-	if s.reasoningDeltas > 0 && float64(reasoning) <= s.text.maxTokens(s.reasoningDeltas, s.reasoningBytes) {
+	allListed := s.text.exactTokens >= valueOf(b.OutputTokens)
+	if allListed || s.reasoningDeltas > 0 && float64(reasoning) <= s.text.maxTokens(s.reasoningDeltas, s.reasoningBytes) {
 		return 0
 	}
 	shown := max(s.reasoningDeltas, s.reasoningBytes/bytesPerToken)

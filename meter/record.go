@@ -80,7 +80,7 @@ type Record struct {
 func (r *Record) Good() bool { return slo.Good(r.Outcome, r.SpeedVerdict, r.TTFTVerdict) }
 
 // InputOnly reports whether the request was to an endpoint that generates no
-// output, such as embeddings. Such a request has no speed and no concurrency.
+// output, such as embeddings or rerank. Such a request has no speed and no concurrency.
 func (r *Record) InputOnly() bool { return dialect.InputOnly(r.Endpoint) }
 
 // UnknownModel is the model of a request that no reply has named.
@@ -88,14 +88,19 @@ const UnknownModel = "unknown"
 
 // The endpoints.
 const (
-	EndpointChat        = "chat"
-	EndpointCompletions = "completions"
-	EndpointResponses   = "responses"
-	EndpointMessages    = "messages"
-	EndpointEmbeddings  = "embeddings"
-	EndpointLlamaCpp    = "llamacpp"
-	EndpointOllama      = "ollama"
-	EndpointOther       = "other"
+	EndpointChat           = "chat"
+	EndpointCompletions    = "completions"
+	EndpointResponses      = "responses"
+	EndpointMessages       = "messages"
+	EndpointEmbeddings     = "embeddings"
+	EndpointLlamaCpp       = "llamacpp"
+	EndpointOllama         = "ollama"
+	EndpointSGLang         = "sglang"
+	EndpointTGI            = "tgi"
+	EndpointGemini         = "gemini"
+	EndpointRerank         = "rerank"
+	EndpointTranscriptions = "transcriptions"
+	EndpointOther          = "other"
 )
 
 // Outcome is how a request ended.
@@ -106,7 +111,7 @@ const (
 	OutcomeOK            Outcome = "ok"
 	OutcomeClientError   Outcome = "client_error"   // a 4xx, even inside a 200
 	OutcomeUpstreamError Outcome = "upstream_error" // a 5xx, no reply, or an error inside a 200
-	OutcomeTruncated     Outcome = "truncated"      // the upstream broke off
+	OutcomeTruncated     Outcome = "truncated"      // the upstream broke off, or sent no finish
 	OutcomeClientAbort   Outcome = "client_abort"
 	OutcomeShutdown      Outcome = "shutdown"
 )

@@ -40,12 +40,14 @@ type stream struct {
 	// delta since. extraTokens estimates how many more those deltas hold.
 	knownTokens int
 	extraTokens float64
+	// shownTokens is what the events hold by themselves, whatever the server counts.
+	shownTokens float64
 	text        textStats
 
-	firstOutput, lastOutput, firstAnswer time.Duration
-	answered                             bool
-	maxGap                               time.Duration
-	history                              progressHistory
+	firstOutput, lastOutput time.Duration
+	maxGap                  time.Duration
+	history                 progressHistory
+	unread                  unreadEvents
 
 	usage                  replyUsage
 	done, failed, rejected bool
@@ -64,18 +66,19 @@ func (s *stream) endWrite(at time.Duration) {
 	s.writing, s.reportsWrites = false, true
 }
 
+// restart forgets all events so far.
+func (s *stream) restart() {
+	*s = stream{
+		echo: s.echo, text: textStats{stopBytes: s.text.stopBytes},
+		read: s.read, now: s.now, writing: s.writing, reportsWrites: s.reportsWrites, blocked: s.blocked, lastUnblocked: s.lastUnblocked,
+	}
+}
+
 func (s *stream) timestamp() timestamp { return timestamp{s.now, s.blocked} }
 
-// complete reports whether the server has said that the reply is over.
-func (s *stream) complete() bool { return s.done || s.allFinished() }
-
-// allFinished reports whether every choice has had its finish. That is stricter
-// than complete, since servers send a terminator after a failure too.
-func (s *stream) allFinished() bool { return s.seenChoices > 0 && s.finishedChoices == s.seenChoices }
-
-// aborted reports whether the server gave up on any choice.
-func (s *stream) aborted() bool {
-	return slices.ContainsFunc(s.choices, func(c choice) bool { return c.aborted })
+// showsAPI reports whether any event has said something that only an inference API says.
+func (s *stream) showsAPI() bool {
+	return s.outputDeltas+s.finishedChoices > 0 || s.usage.seen || s.done || s.failed
 }
 
 // liveTokens is the best count so far.
@@ -93,20 +96,20 @@ func (s *stream) add(e *wire.Event, estimator *tokenEstimator, flows []Flow) {
 		delta := &e.Deltas[i]
 		c := s.choice(delta.Index)
 		if delta.HasOutput() {
+			s.retractFinish(c)
 			s.addOutput(c, delta, flows)
 			s.addTokens(c, delta, estimator)
-		} else if !delta.Finished {
+		} else if delta.Finish == wire.Unfinished {
 			c.addEmptyDelta(delta, s.now)
 		}
-		if !c.finished && (delta.Finished || delta.Aborted) {
-			c.aborted = delta.Aborted
-		}
-		if delta.Finished && !c.finished {
-			s.finish(c, delta.FinishMayLag)
+		if delta.Finish != wire.Unfinished {
+			s.addFinish(c, delta)
 		}
 	}
 	if s.outputDeltas > before {
 		s.events++
+	} else if e.Unread && !e.HasFinish() {
+		s.unread.add(s.now)
 	}
 	if e.Usage != (wire.Usage{}) {
 		s.addUsage(e)
@@ -114,7 +117,11 @@ func (s *stream) add(e *wire.Event, estimator *tokenEstimator, flows []Flow) {
 	if s.outputDeltas > 0 && s.now == s.firstOutput {
 		s.history.start(s.liveTokens())
 	}
-	s.done, s.failed, s.rejected = s.done || e.Done, s.failed || e.Failed, s.rejected || e.Rejected
+	if e.Done {
+		s.done = true
+		s.acceptDoubtedFinishes()
+	}
+	s.failed, s.rejected = s.failed || e.Failed, s.rejected || e.Rejected
 }
 
 func (s *stream) choice(index int) *choice {
@@ -137,9 +144,7 @@ func (s *stream) addOutput(c *choice, delta *wire.Delta, flows []Flow) {
 	if s.outputDeltas == 0 {
 		s.firstOutput = now.at
 	}
-	if !s.answered && (delta.Answer > 0 || delta.Reasoning == 0) {
-		s.answered, s.firstAnswer = true, now.at
-	}
+	s.addReasoning(c, delta)
 	s.history.record(now.at-s.firstOutput, s.liveTokens())
 	s.addEmpty(c)
 	if c.outputDeltas == 0 {
@@ -154,13 +159,34 @@ func (s *stream) addOutput(c *choice, delta *wire.Delta, flows []Flow) {
 	c.lastOutput, c.lastToken, s.lastOutput = now, now, now.at
 	c.outputDeltas, s.outputDeltas = c.outputDeltas+1, s.outputDeltas+1
 	c.bytes, s.bytes = c.bytes+bytes, s.bytes+bytes
-	if delta.Reasoning > 0 {
-		s.reasoningDeltas++
-		s.reasoningBytes += delta.Reasoning
-	}
 	if c.firstRead == s.read {
 		c.firstReadDeltas, c.firstReadBytes = c.outputDeltas, c.bytes
 	}
+}
+
+// addReasoning tells the reasoning from the answer, before the delta is counted.
+func (s *stream) addReasoning(c *choice, delta *wire.Delta) {
+	deltas, bytes := min(delta.Reasoning, 1), delta.Reasoning
+	if delta.EarlierIsReasoning {
+		deltas, bytes = deltas+c.outputDeltas-c.reasoningDeltas, bytes+max(c.bytes-c.reasoningBytes, 0)
+		c.answered = false
+	}
+	c.reasoningDeltas, s.reasoningDeltas = c.reasoningDeltas+deltas, s.reasoningDeltas+deltas
+	c.reasoningBytes, s.reasoningBytes = c.reasoningBytes+bytes, s.reasoningBytes+bytes
+	// Token ids with no text are the answer, unless there has been reasoning.
+	if !c.answered && (delta.Answer > 0 || c.reasoningDeltas == 0) {
+		c.answered, c.firstAnswer = true, s.now
+	}
+}
+
+// firstAnswer is the first output of any choice that is not reasoning.
+func (s *stream) firstAnswer() (at time.Duration, answered bool) {
+	for i := range s.choices {
+		if c := &s.choices[i]; c.answered && (!answered || c.firstAnswer < at) {
+			at, answered = c.firstAnswer, true
+		}
+	}
+	return at, answered
 }
 
 // addTokens counts or estimates the output that addOutput has just taken.
@@ -168,12 +194,15 @@ func (s *stream) addTokens(c *choice, delta *wire.Delta, estimator *tokenEstimat
 	listed := max(delta.TokenIDs, delta.Logprobs)
 	if s.echo && c.outputDeltas == 1 {
 		listed = 1 // after the prompt
+	} else {
+		c.floor.add(delta)
 	}
 	tokens := float64(listed)
 	s.text.exactTokens += listed
 	if listed == 0 {
 		tokens = s.text.add(delta, estimator)
 	}
+	s.shownTokens += tokens
 
 	if delta.TokenIDs > 0 && c.uncountedDeltas == 0 {
 		s.countChoice(c, c.usage.Output.N+delta.TokenIDs)
@@ -189,6 +218,7 @@ func (s *stream) addTokens(c *choice, delta *wire.Delta, estimator *tokenEstimat
 func (s *stream) addEmpty(c *choice) {
 	n := c.takeEmpty(s.text.stopBytes)
 	s.text.exactTokens += n
+	s.shownTokens += float64(n)
 	if !c.usage.Output.Known { // else the running count has them
 		s.addExtraTokens(c, float64(n))
 	}
@@ -203,32 +233,12 @@ func (s *stream) addGap(c *choice, now timestamp, flows []Flow) {
 	gap := now.at - c.lastOutput.at
 	if blocked := now.blocked - c.lastOutput.blocked; blocked > 0 {
 		gap -= blocked
-	} else {
+	} else if s.unread.last <= c.lastOutput.at {
 		for _, f := range flows {
 			f.Gap(gap)
 		}
 	}
 	c.maxGap, s.maxGap = max(c.maxGap, gap), max(s.maxGap, gap)
-}
-
-// finish times the end-of-turn token, which arrives with the finish reason. Where
-// a finish may lag, one that comes far later than the choice's pace is no token.
-func (s *stream) finish(c *choice, mayLag bool) {
-	c.finished = true
-	s.finishedChoices++
-	if c.outputDeltas == 0 {
-		return
-	}
-	silence, steps := s.now-c.lastOutput.at, c.steps()
-	s.addEmpty(c)
-	if mayLag && s.seenChoices > 1 && silence > 2*c.maxGap {
-		return
-	}
-	// A finish that comes at once, as at a length limit, took no step of its own.
-	if steps > 1 && steps == c.steps() && silence > (c.lastOutput.at-c.firstOutput.at)/time.Duration(2*(steps-1)) {
-		c.endStep = 1
-	}
-	c.lastToken = s.timestamp()
 }
 
 // countChoice takes the server's count of one choice so far.

@@ -18,6 +18,8 @@ import (
 
 // replyUsage is the usage that came on events of its own.
 type replyUsage struct {
+	// seen says that any event had usage, of whichever kind.
+	seen bool
 	// earlier adds up the reports of the third kind, but for the latest.
 	earlier usageSum
 	// latest is replaced by the next report, unless that is for another choice.
@@ -28,18 +30,24 @@ type replyUsage struct {
 }
 
 func (s *stream) addUsage(e *wire.Event) {
-	u := e.Usage
-	if len(e.Deltas) == 1 || len(e.Deltas) > 1 && u.OneChoice {
+	u, r := e.Usage, &s.usage
+	r.seen = true
+	if u.Input.Known && u.Input.N == 0 { // no prompt is that short
+		u.Input, u.Cached = wire.Count{}, wire.Count{}
+	}
+	if len(e.Deltas) == 1 && (!u.AllChoices || s.seenChoices == 1) || len(e.Deltas) > 1 && u.OneChoice {
 		s.addChoiceUsage(&s.choices[e.Deltas[0].Index], u)
 		return
 	}
-	r := &s.usage
+	if u.Output.Known && s.contradictsReport(u.Output.N) {
+		u = withoutOutput(u)
+	}
 	if u.Output.Known {
 		if r.latestIsForChoice && r.earlier.reports+1 < s.finishedChoices {
 			r.earlier.add(r.latest)
 			r.latest = wire.Usage{}
 		}
-		r.latestIsForChoice, r.uncountedDeltas = r.earlier.reports < s.finishedChoices, 0
+		r.latestIsForChoice, r.uncountedDeltas = r.earlier.reports < s.finishedChoices && !u.AllChoices, 0
 		if s.seenChoices == 1 && s.finishedChoices == 0 { // a running count on events of its own
 			s.countChoice(&s.choices[len(s.choices)-1], u.Output.N)
 		}
@@ -48,12 +56,8 @@ func (s *stream) addUsage(e *wire.Event) {
 }
 
 func (s *stream) addChoiceUsage(c *choice, u wire.Usage) {
-	// A zero is no count where the stream has already contradicted it.
-	if u.AllZero() && c.outputDeltas > 1 {
-		return
-	}
-	if u.Output.N == 0 && c.outputDeltas > 0 && !c.finished {
-		u.Output = wire.Count{}
+	if u.Output.Known && c.contradicts(u.Output.N) {
+		u = withoutOutput(u)
 	}
 	if u.Output.Known {
 		s.countChoice(c, u.Output.N)
@@ -64,8 +68,8 @@ func (s *stream) addChoiceUsage(c *choice, u wire.Usage) {
 // mergeUsage returns old with the fields that newer has.
 func mergeUsage(old, newer wire.Usage) wire.Usage {
 	return wire.Usage{
-		Input: newer.Input.Or(old.Input), Cached: newer.Cached.Or(old.Cached),
-		Output: newer.Output.Or(old.Output), Reasoning: newer.Reasoning.Or(old.Reasoning),
+		Input: old.Input.Updated(newer.Input), Cached: old.Cached.Updated(newer.Cached),
+		Output: old.Output.Updated(newer.Output), Reasoning: old.Reasoning.Updated(newer.Reasoning),
 		Prefill: cmp.Or(newer.Prefill, old.Prefill), Decode: cmp.Or(newer.Decode, old.Decode),
 		Load: cmp.Or(newer.Load, old.Load), OneChoice: newer.OneChoice || old.OneChoice,
 	}
@@ -155,8 +159,11 @@ func (s *stream) reconcileUsage(batch int) serverCounts {
 		best, other, counted = byChoice, byReply, choicesCounted
 	}
 	n := serverCounts{output: best.sum.Output, reasoning: best.sum.Reasoning.Or(other.sum.Reasoning)}
-	if !counted {
+	if !counted || s.contradictsTotal(n.output.N) {
 		n.output = wire.Count{N: max(s.knownTokens, n.output.N)}
+	}
+	if n.reasoning.N == 0 && s.reasoningDeltas > 0 {
+		n.reasoning = wire.Count{}
 	}
 
 	timed := best

@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"net/url"
+	"strconv"
 	"strings"
 	"testing"
 	"time"
@@ -17,22 +18,42 @@ import (
 	"github.com/tpsproxy/tpsproxy/meter"
 )
 
+// runningCount stands for the tokens so far. It is as wide as any count.
+const runningCount = "##########"
+
 var typicalEvents = map[string]string{
 	"/v1/chat/completions": `data: {"id":"chatcmpl-0123456789abcdef0123456789abcdef","object":"chat.completion.chunk","created":1790000000,"model":"llama-3-8b",` +
 		`"choices":[{"index":0,"delta":{"content":" word"},"logprobs":null,"finish_reason":null,"token_ids":null}]}` + "\n\n",
-	"/v1/completions": `data: {"id":"cmpl-1","model":"m","choices":[{"index":0,"text":" \"word\"\n","finish_reason":null}],"usage":{"prompt_tokens":9,"completion_tokens":7}}` + "\n\n",
-	"/v1/responses":   "event: response.output_text.delta\n" + `data: {"type":"response.output_text.delta","item_id":"msg_1","delta":" word"}` + "\n\n",
-	"/v1/messages":    "event: content_block_delta\n" + `data: {"type":"content_block_delta","index":0,"delta":{"type":"text_delta","text":" word"}}` + "\n\n",
-	"/completion":     `data: {"index":0,"content":" word","tokens":[277],"stop":false,"id_slot":-1,"tokens_predicted":1,"tokens_evaluated":8}` + "\n\n",
-	"/api/chat":       `{"model":"m","created_at":"2026-01-01T00:00:00.1Z","message":{"role":"assistant","content":" word"},"done":false}` + "\n",
+	"/v1/completions":        `data: {"id":"cmpl-1","model":"m","choices":[{"index":0,"text":" \"word\"\n","finish_reason":null}],"usage":{"prompt_tokens":9,"completion_tokens":` + runningCount + `}}` + "\n\n",
+	"/v1/responses":          "event: response.output_text.delta\n" + `data: {"type":"response.output_text.delta","item_id":"msg_1","delta":" word"}` + "\n\n",
+	"/v1/messages":           "event: content_block_delta\n" + `data: {"type":"content_block_delta","index":0,"delta":{"type":"text_delta","text":" word"}}` + "\n\n",
+	"/completion":            `data: {"index":0,"content":" word","tokens":[277],"stop":false,"id_slot":-1,"tokens_predicted":` + runningCount + `,"tokens_evaluated":8}` + "\n\n",
+	"/inference/v1/generate": `data: {"request_id":"generate-1","choices":[{"index":0,"finish_reason":null,"token_ids":[51]}],"usage":null}` + "\n\n",
+	"/generate":              `data: {"text":" word","output_ids":[51],"meta_info":{"id":"r","finish_reason":null,"prompt_tokens":5,"completion_tokens":` + runningCount + `}}` + "\n\n",
+	"/generate_stream":       `data: {"index":1,"token":{"id":51,"text":" word","logprob":-0.4,"special":false},"generated_text":null,"details":null}` + "\n\n",
+	"/models/m:streamGenerateContent": `data: {"candidates":[{"content":{"parts":[{"text":" word"}],"role":"model"},"index":0}],` +
+		`"usageMetadata":{"promptTokenCount":4,"candidatesTokenCount":` + runningCount + `},"modelVersion":"m","responseId":"g"}` + "\r\n\r\n",
+	"/v1/audio/transcriptions": `data: {"type":"transcript.text.delta","delta":" word"}` + "\n\n",
+	"/api/chat":                `{"model":"m","created_at":"2026-01-01T00:00:00.1Z","message":{"role":"assistant","content":" word"},"done":false}` + "\n",
 }
 
 // nextEvent returns a function that passes one more event through a meter and
-// into the metrics.
+// into the metrics. Each must count as a token.
 func nextEvent(t testing.TB, path string) func() {
-	f := newFixture(t, Config{})
-	x, event := f.begin(call{path: path}), []byte(typicalEvents[path])
+	f, sent := newFixture(t, Config{}), 0
+	event, countAt := []byte(strings.ReplaceAll(typicalEvents[path], "#", " ")), strings.Index(typicalEvents[path], runningCount)
+	x := f.meter.Begin(&http.Request{Method: http.MethodPost, URL: &url.URL{Path: path}}, f.now)
+	x.RequestBody([]byte(`{"text":"Hello","stream":true}`), 0)
+	x.ReplyHeader(200, nil, f.now)
+	t.Cleanup(func() {
+		if s := f.meter.InFlight(f.now); len(s) != 1 || s[0].OutputTokens != sent {
+			t.Errorf("%s: %d events gave %+v", path, sent, s)
+		}
+	})
 	return func() {
+		if sent++; countAt >= 0 {
+			strconv.AppendInt(event[:countAt], int64(sent), 10)
+		}
 		f.now = f.now.Add(20 * time.Millisecond)
 		x.ReplyBody(event, f.now)
 		x.Delivered(f.now)

@@ -310,8 +310,8 @@ func TestExemplars(t *testing.T) {
 	for id, want := range map[string]string{"r1": "id=r1 trace_id=" + trace, strings.Repeat("x", 200): "trace_id=" + trace} {
 		f := newFixture(t, Config{})
 		x := f.begin(call{header: http.Header{"Traceparent": {"00-" + trace + "-00f067aa0ba902b7-01"}}})
-		x.ReplyBody([]byte(`data: {"id":"`+id+`"}`+"\n\n"), f.now)
-		f.emit(x, "m", 10, 250*time.Millisecond)
+		x.ReplyBody([]byte(`data: {"id":"`+id+`","model":"m","choices":[{"delta":{"content":"word"}}]}`+"\n\n"), f.now)
+		f.emit(x, "m", 9, 250*time.Millisecond)
 		f.finish(x, 10)
 		var got []string
 		bucket := f.find("output_tokens_per_second", "rate_source=observed", "model=m")[0].GetHistogram().GetBucket()[sort.SearchFloat64s(speedBounds, 4)]

@@ -1,11 +1,6 @@
 package dialect
 
-import (
-	"strings"
-
-	"github.com/tpsproxy/tpsproxy/internal/common/jsonscan"
-	"github.com/tpsproxy/tpsproxy/meter/internal/wire"
-)
+import "github.com/tpsproxy/tpsproxy/internal/common/jsonscan"
 
 // chat is OpenAI's chat completions. A stream has a delta where a whole reply
 // has a message.
@@ -13,7 +8,7 @@ var chat = &Dialect{
 	Endpoint: "chat", UsageFormat: openAIUsage,
 	paths:   []string{"/chat/completions"},
 	request: compileRequest(openAIRequest, chatPrompt),
-	reply:   compileReply(afterChatDocument, chatReply...),
+	reply:   openAISchema,
 }
 
 var chatPrompt = requestFields{
@@ -26,72 +21,46 @@ var chatPrompt = requestFields{
 	"functions":                 toolDefinitions,
 }
 
-var chatReply = []fields{
-	identity, openAIReply, timings, vllmMetrics,
-	under("choices[].delta", chatMessage),
-	under("choices[].message", chatMessage),
-	{
-		"choices[].logprobs.content[]": logprob,
-		"usage.total_tokens":           count(func(d *document) *wire.Count { return &stateOf[chatState](d).totalTokens }),
-	},
-}
+var chatChoice = merged(
+	under("delta", merged(chatMessage, chatMetadata, fields{
+		"content": answerSynonym(1), "content[].text": prose,
+		"*": unread, "content[].*": unread, "tool_calls[].*": unread,
+	})),
+	under("message", asMessage(chatMessage)),
+	fields{"logprobs.content[]": logprob},
+)
 
 var chatMessage = fields{
 	"role": {Value: func(d *document, v value) { d.delta.Opens = v.Kind == jsonscan.String }},
 
-	"content":                         answerOrEmpty,
+	"content":                         answer,
 	"content[].text":                  answer,
 	"refusal":                         answer,
 	"tool_calls[].function.name":      toolName,
 	"tool_calls[].function.arguments": answerOrJSON,
+	"tool_calls[].custom.name":        toolName,
+	"tool_calls[].custom.input":       answer,
 	"function_call.name":              toolName,
-	"function_call.arguments":         answer,
-	"reasoning":                       reasoningSynonym(1),
-	"reasoning_content":               reasoningSynonym(2),
+	"function_call.arguments":         answerOrJSON,
+
+	// vLLM, OpenRouter and LiteLLM can each send the same text in two of these.
+	"reasoning":                        reasoningSynonym(1),
+	"reasoning_content":                reasoningSynonym(2),
+	"reasoning_details[].text":         reasoningSynonym(3),
+	"reasoning_details[].summary":      reasoningSynonym(3),
+	"thinking_blocks[].thinking":       reasoningSynonym(4),
+	"reasoning_items[].summary[].text": reasoningSynonym(5),
+	"reasoning_text":                   reasoningSynonym(6),
+	"thinking":                         reasoningSynonym(7),
+	"content[].thinking":               reasoningSynonym(8),
+	"content[].thinking[].text":        reasoningSynonym(8), // Mistral
+	"content[].summary[].text":         reasoningSynonym(8), // Databricks
 }
 
-type chatState struct {
-	totalTokens wire.Count
-	// reasoningField is the synonym that the current delta's reasoning came in.
-	reasoningField int
-	isGemini       bool
-}
-
-func (s *chatState) endDocument() { s.totalTokens = wire.Count{} }
-
-// reasoningSynonym counts a field only if its synonym has not been counted:
-// some versions of vLLM send the same text in both.
-func reasoningSynonym(which int) field {
-	return field{Text: func(d *document, raw []byte) {
-		if s := stateOf[chatState](d); d.delta.Reasoning == 0 || s.reasoningField == which {
-			s.reasoningField = which
-			reasoning.Text(d, raw)
-		}
-	}}
-}
-
-func afterChatDocument(d *document) {
-	if u := &d.Usage; u.Input.N > 0 && u.Output.Known {
-		addGeminiThinking(d, stateOf[chatState](d))
-	}
-	afterOpenAIDocument(d)
-}
-
-// addGeminiThinking adds the thinking that Gemini leaves out of completion_tokens
-// but not out of total_tokens. Other servers have other things in the total, such
-// as cached input, so the reply must show that the excess is thinking. It does so
-// by its model's name, by such a total beside streamed text, which is where Gemini
-// puts its usage, or by a reasoning count of just that size.
-func addGeminiThinking(d *document, s *chatState) {
-	u := &d.Usage
-	excess := s.totalTokens.N - u.Input.N - u.Output.N
-	if excess <= 0 {
-		return
-	}
-	midStream := d.reply.Streamed && len(d.Deltas) > 0 && d.Deltas[0].HasOutput() && !d.Deltas[0].Finished
-	s.isGemini = s.isGemini || midStream || strings.Contains(strings.ToLower(d.reply.Model), "gemini")
-	if s.isGemini || u.Reasoning.N == excess {
-		u.Output.N += excess
-		u.Reasoning = wire.Count{N: max(u.Reasoning.N, excess), Known: true}
-	}
-}
+// Audio and images are not listed. They are output that has no text to time.
+var chatMetadata = notOutput(
+	"name", "model", "channel", "tool_call_id", "metadata", "obfuscation", "hidden_states",
+	"annotations", "context", "executed_tools", "extra_content", "provider_specific_fields",
+	"content[].type", "content[].signature", "content[].reference_ids", "content[].citations",
+	"tool_calls[].id", "tool_calls[].type", "tool_calls[].extra_content", "tool_calls[].provider_specific_fields",
+)

@@ -7,7 +7,7 @@ var completions = &Dialect{
 	Endpoint: "completions", UsageFormat: openAIUsage,
 	paths:   []string{"/v1/completions"},
 	request: compileRequest(openAIRequest, completionPrompt, chatPrompt), // a gateway may take messages here too
-	reply:   compileReply(afterOpenAIDocument, completionReply...),
+	reply:   openAISchema,
 }
 
 var completionPrompt = requestFields{
@@ -25,7 +25,8 @@ func batchedPrompt(r *Request, v value) {
 	r.NotAllText = r.NotAllText || v.Kind != jsonscan.String
 }
 
-var completionReply = []fields{
-	identity, openAIReply, timings, vllmMetrics,
-	{"choices[].text": answerOrEmpty, "choices[].logprobs.tokens[]": logprob},
+var completionChoice = fields{
+	"text":              answerSynonym(2), // Together sends it beside a delta
+	"reasoning":         reasoningSynonym(9),
+	"logprobs.tokens[]": logprob,
 }

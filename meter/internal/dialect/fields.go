@@ -1,8 +1,8 @@
 package dialect
 
 import (
-	"net/http"
-	"regexp"
+	"bytes"
+	"maps"
 	"strings"
 	"time"
 
@@ -30,10 +30,19 @@ var (
 	reasoning    = field{Text: func(d *document, raw []byte) { d.delta.Reasoning += d.addText(raw) }}
 	tokenID      = field{Value: func(d *document, _ value) { d.delta.TokenIDs++ }}
 
-	// answerOrEmpty is for the field that an engine sends empty when a token has
+	// prose is the reply's own text, which may begin with reasoning in tags.
+	prose = field{Text: (*document).addProse}
+	// proseOrEmpty is for the field that an engine sends empty when a token has
 	// no text to show yet.
-	answerOrEmpty = field{Text: answer.Text, Value: func(d *document, v value) { d.delta.HasText = v.Kind == jsonscan.String }}
-	toolName      = field{Value: func(d *document, v value) {
+	proseOrEmpty = field{Text: prose.Text, Value: func(d *document, v value) {
+		d.delta.HasText = d.delta.HasText || v.Kind == jsonscan.String
+	}}
+	// unread is a member that may be output. It is the one to give for "*", with an
+	// empty field for each member that is known to be none.
+	unread = field{Source: true, Text: func(d *document, raw []byte) {
+		d.Unread = d.Unread || len(bytes.Trim(raw, "[]{}, \t\r\n")) > 0
+	}}
+	toolName = field{Value: func(d *document, v value) {
 		if v.Kind == jsonscan.String && len(v.Raw) > 0 {
 			d.delta.ToolCalls++
 			answer.Text(d, v.Raw)
@@ -44,12 +53,8 @@ var (
 		n, _ := v.Uint()
 		d.delta.Index = int(min(n, wire.MaxChoices))
 	}}
-	finishReason = field{Value: func(d *document, v value) {
-		if v.Kind == jsonscan.String && len(v.Raw) > 0 { // TGI sends "" until the end
-			d.finishChoice(v.Str())
-		}
-	}}
 
+	// identity is for APIs that name the reply once. Others use chunkIdentity.
 	identity = fields{
 		"id":    firstName(func(r *Reply) *string { return &r.ID }),
 		"model": firstName(func(r *Reply) *string { return &r.Model }),
@@ -62,19 +67,59 @@ var (
 )
 
 func firstName(place func(*Reply) *string) field {
-	return field{Once: true, Value: func(d *document, v value) {
-		if name := place(d.reply); *name == "" {
-			*name = clip(v.Str(), maxNameBytes)
+	return field{Once: true, Value: func(d *document, v value) { setName(place(d.reply), v) }}
+}
+
+// setName sets a name that is still empty.
+func setName(name *string, v value) {
+	if *name == "" {
+		*name = clip(v.Str(), maxNameBytes)
+	}
+}
+
+// notOutput lists members that are known to hold nothing that the model generated
+// as text.
+func notOutput(names ...string) fields {
+	set := fields{}
+	for _, name := range names {
+		set[name] = field{}
+	}
+	return set
+}
+
+// merged joins sets of fields. A later set replaces the fields of an earlier one.
+func merged(sets ...fields) fields {
+	all := fields{}
+	for _, set := range sets {
+		maps.Copy(all, set)
+	}
+	return all
+}
+
+// count reads a number of tokens. Where a document has it under several names the
+// highest wins, since gateways fill those that they do not use with zeros.
+func count(place func(*document) *wire.Count) field {
+	return field{Value: func(d *document, v value) {
+		if n, ok := v.Uint(); ok && n <= maxCount {
+			c := place(d)
+			*c = wire.Count{N: max(c.N, int(n)), Known: true}
 		}
 	}}
 }
 
-func count(place func(*document) *wire.Count) field {
-	return field{Value: func(d *document, v value) {
-		if n, ok := v.Uint(); ok && n <= maxCount {
-			*place(d) = wire.Count{N: int(n), Known: true}
-		}
-	}}
+// addUncountedParts adds the cached input and the reasoning to a count that is too
+// small to have had them in it.
+func addUncountedParts(u *wire.Usage, cacheWrites int) {
+	switch {
+	case !u.Input.Known:
+	case u.Cached.N > u.Input.N:
+		u.Input.N += u.Cached.N + cacheWrites
+	case u.Cached.N+cacheWrites > u.Input.N:
+		u.Input.N += cacheWrites
+	}
+	if u.Output.Known && u.Reasoning.N > u.Output.N {
+		u.Output.N += u.Reasoning.N
+	}
 }
 
 func duration(unit time.Duration, place func(*wire.Usage) *time.Duration) field {
@@ -88,47 +133,3 @@ func duration(unit time.Duration, place func(*wire.Usage) *time.Duration) field 
 func prefillTime(u *wire.Usage) *time.Duration { return &u.Prefill }
 func decodeTime(u *wire.Usage) *time.Duration  { return &u.Decode }
 func loadTime(u *wire.Usage) *time.Duration    { return &u.Load }
-
-// errorSource is whose fault an error inside a 200 says that it is. Where its
-// members disagree, the higher value wins.
-type errorSource uint8
-
-const (
-	unknownSource errorSource = iota
-	requestError
-	engineError
-)
-
-// errorObject is the "error" member that every dialect has.
-var errorObject = func() fields {
-	all := under("error", errorDetails)
-	all["error.type"] = field{Value: func(d *document, v value) {
-		if v.IsString("invalid_request_error") || v.IsString("BadRequestError") {
-			d.errorSource = max(d.errorSource, requestError)
-		}
-	}}
-	all["error"] = field{Value: func(d *document, v value) {
-		d.Failed = d.Failed || v.Kind == jsonscan.Object || v.Kind == jsonscan.String && len(v.Raw) > 0
-	}}
-	return all
-}()
-
-var engineDeath = regexp.MustCompile(`EngineCore|Engine loop|Background loop`)
-
-var errorDetails = fields{
-	"code": {Value: func(d *document, v value) {
-		switch status, _ := v.Uint(); {
-		case status/100 == 5, status == http.StatusRequestTimeout: // the request was in by then
-			d.errorSource = engineError
-		case status/100 == 4:
-			d.errorSource = max(d.errorSource, requestError)
-		}
-	}},
-	// Up to 0.10, vLLM gives every failure in a stream the code and type of a bad
-	// request. Only the message tells its own apart, and a crash has none.
-	"message": {Value: func(d *document, v value) {
-		if v.Kind == jsonscan.String && (len(v.Raw) == 0 || engineDeath.Match(v.Raw)) {
-			d.errorSource = engineError
-		}
-	}},
-}

@@ -1,7 +1,6 @@
 package dialect
 
 import (
-	"slices"
 	"time"
 
 	"github.com/tpsproxy/tpsproxy/meter/internal/wire"
@@ -13,7 +12,7 @@ var llamacpp = &Dialect{
 	Endpoint: "llamacpp",
 	paths:    []string{"/completion", "/infill"},
 	request:  completions.request,
-	reply:    compileReply(afterLlamacppDocument, identity, timings, llamacppReply),
+	reply:    compileReply(afterLlamacppDocument, chunkIdentity, timings, llamacppReply),
 }
 
 // completionsOrLlamacpp reads /completions without /v1, which is OpenAI's
@@ -31,28 +30,28 @@ var completionsOrLlamacpp = &Dialect{
 				afterOpenAIDocument(d)
 			}
 		},
-		slices.Concat(completionReply, []fields{llamacppReply, {"stop": {Value: func(d *document, v value) {
+		openAIReply, llamacppReply, fields{"stop": {Value: func(d *document, v value) {
 			d.reply.Dialect = llamacpp
 			llamacppStop(d, v)
-		}}}})...,
+		}}},
 	),
 }
 
 // "tokens_cached" is left out on purpose: it is not the cache hit.
 var llamacppReply = fields{
 	"index":            choiceIndex,
-	"content":          answer,
+	"content":          prose,
 	"tokens_predicted": outputTokens,
 	"tokens_evaluated": inputTokens,
 	"stop":             {Value: llamacppStop},
-	"stop_type": {Value: func(d *document, v value) {
-		if !v.IsString("none") {
-			finishReason.Value(d, v)
-		}
-	}},
+	"stop_type":        reason,
 }
 
-func llamacppStop(d *document, v value) { d.delta.Finished = d.delta.Finished || v.IsWord("true") }
+func llamacppStop(d *document, v value) {
+	if v.IsWord("true") {
+		d.succeed()
+	}
+}
 
 func afterLlamacppDocument(d *document) {
 	useTimings(d)
@@ -60,6 +59,7 @@ func afterLlamacppDocument(d *document) {
 	if !d.Failed {
 		d.endDelta()
 	}
+	screenFiller(d)
 }
 
 // timings is llama.cpp's own clock, which it adds to the other APIs that it serves

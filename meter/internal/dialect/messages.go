@@ -5,7 +5,7 @@ import "github.com/tpsproxy/tpsproxy/meter/internal/wire"
 // messages is Anthropic's Messages API.
 var messages = &Dialect{
 	Endpoint: "messages",
-	paths:    []string{"/messages"}, exceptPath: "/threads/", // OpenAI's Assistants API
+	paths:    []string{"/v1/messages"}, sharedPaths: []string{"/messages"}, exceptPath: "/threads/", // OpenAI's Assistants API
 	request: compileRequest(requestFields{
 		"stream":                    streamFlag,
 		"stop_sequences[]":          stopString,
@@ -22,14 +22,16 @@ var messages = &Dialect{
 		messagesUsage, under("message", messagesUsage),
 		timings,
 		under("content[]", contentBlock), under("content_block", contentBlock),
+		under("delta", notOutput("type", "signature", "citation", "stop_sequence", "stop_details", "container")),
 		fields{
 			"type":               {Value: messagesType},
 			"content[].input":    answerOrJSON,
-			"delta.text":         answer,
+			"delta.text":         prose,
 			"delta.thinking":     reasoning,
 			"delta.partial_json": answer,
-			"delta.stop_reason":  finishReason,
-			"stop_reason":        finishReason,
+			"delta.*":            unread,
+			"delta.stop_reason":  reason,
+			"stop_reason":        reason,
 		},
 	),
 }
@@ -45,23 +47,32 @@ var messagesUsage = fields{
 }
 
 type messagesState struct {
-	// The input is the sum of these three. A later event replaces those that it has
-	// and leaves the rest.
-	uncached, cacheReads, cacheWrites wire.Count
-
-	// Of the current document.
-	newCacheWrites      wire.Count
-	expectsFinishReason bool
+	input messagesInput
+	// newCacheWrites is the current document's.
+	newCacheWrites wire.Count
 }
 
-func (s *messagesState) endDocument() { s.newCacheWrites, s.expectsFinishReason = wire.Count{}, false }
+func (s *messagesState) endDocument() { s.newCacheWrites = wire.Count{} }
+
+// messagesInput is the three counts whose sum is the input.
+type messagesInput struct{ uncached, cacheReads, cacheWrites wire.Count }
+
+func (in messagesInput) sum() wire.Count { return in.uncached.Plus(in.cacheReads).Plus(in.cacheWrites) }
+
+// updated takes the counts that a later event has, and keeps the rest. Tokens may move
+// from one count to another, but a zero that lowers the sum is a placeholder.
+func (in messagesInput) updated(newer messagesInput) messagesInput {
+	moved := messagesInput{newer.uncached.Or(in.uncached), newer.cacheReads.Or(in.cacheReads), newer.cacheWrites.Or(in.cacheWrites)}
+	if moved.sum().N >= in.sum().N {
+		return moved
+	}
+	return messagesInput{in.uncached.Updated(newer.uncached), in.cacheReads.Updated(newer.cacheReads), in.cacheWrites.Updated(newer.cacheWrites)}
+}
 
 func messagesType(d *document, v value) {
 	switch {
 	case v.IsString("message_start"):
 		d.delta.Opens = true
-	case v.IsString("message_delta"), v.IsString("message"):
-		stateOf[messagesState](d).expectsFinishReason = true
 	case v.IsString("message_stop"):
 		d.Done = true
 	case v.IsString("error"):
@@ -71,17 +82,13 @@ func messagesType(d *document, v value) {
 
 func afterMessagesDocument(d *document) {
 	u, s := &d.Usage, stateOf[messagesState](d)
-	if u.Input.Known || u.Cached.Known || s.newCacheWrites.Known {
-		s.uncached, s.cacheReads, s.cacheWrites = u.Input.Or(s.uncached), u.Cached.Or(s.cacheReads), s.newCacheWrites.Or(s.cacheWrites)
-		u.Input, u.Cached = s.uncached.Plus(s.cacheReads).Plus(s.cacheWrites), s.cacheReads
+	if newer := (messagesInput{u.Input, u.Cached, s.newCacheWrites}); newer.sum().Known {
+		s.input = s.input.updated(newer)
+		u.Input, u.Cached = s.input.sum(), s.input.cacheReads
 	}
 	if d.delta.Opens {
 		u.Output = wire.Count{} // a placeholder, not a count of what has been sent
 	}
-	if s.expectsFinishReason && !d.delta.Finished {
-		d.delta.Aborted = true // the API has no stop reason for an abort, so vLLM gives none
-	}
 	useTimings(d)
 	d.endDelta()
-	dropPlaceholderUsage(d)
 }

@@ -1,10 +1,6 @@
 package dialect
 
-import (
-	"time"
-
-	"github.com/tpsproxy/tpsproxy/meter/internal/wire"
-)
+import "time"
 
 // ollama is Ollama's native API.
 var ollama = &Dialect{
@@ -23,35 +19,32 @@ var ollama = &Dialect{
 		"images[]":              notText,
 		"context":               notText,
 	}),
-	reply: compileReply(afterOllamaDocument, identity, fields{
-		"response":                           answer,
+	reply: compileReply(afterOllamaDocument, chunkIdentity, notOutput("message.role", "message.tool_name"), fields{
+		"response":                           prose,
 		"thinking":                           reasoning,
-		"message.content":                    answer,
+		"message.content":                    prose,
 		"message.thinking":                   reasoning,
 		"message.tool_calls[].function.name": toolName,
 		"message.tool_calls[].function.arguments": answerOrJSON,
+		"message.*": unread,
 
 		"done":        {Value: func(d *document, v value) { d.Done = v.IsWord("true") }},
-		"done_reason": finishReason,
+		"done_reason": reason,
 
-		"prompt_eval_count":    inputTokens,
-		"eval_count":           outputTokens,
-		"prompt_eval_duration": duration(time.Nanosecond, prefillTime),
-		"eval_duration":        duration(time.Nanosecond, decodeTime),
-		"load_duration":        duration(time.Nanosecond, loadTime),
+		"prompt_eval_count":        inputTokens,
+		"prompt_eval_cached_count": cachedTokens,
+		"eval_count":               outputTokens,
+		"prompt_eval_duration":     duration(time.Nanosecond, prefillTime),
+		"eval_duration":            duration(time.Nanosecond, decodeTime),
+		"load_duration":            duration(time.Nanosecond, loadTime),
 	}),
 }
 
 func afterOllamaDocument(d *document) {
-	d.delta.Finished = d.Done
-	d.endDelta()
-	dropPlaceholderUsage(d)
-}
-
-// dropPlaceholderUsage drops the usage of all zeros that Ollama puts on a choice's
-// events until it has the real one. The dialects that Ollama imitates call it too.
-func dropPlaceholderUsage(d *document) {
-	if d.Usage.AllZero() && len(d.Deltas) == 1 && !d.Deltas[0].Finished {
-		d.Usage = wire.Usage{}
+	if d.Done {
+		d.succeed()
 	}
+	d.delta.WholeTokens = true
+	d.endDelta()
+	screenFiller(d)
 }

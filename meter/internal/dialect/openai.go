@@ -1,61 +1,137 @@
 package dialect
 
 import (
-	"time"
-
+	"github.com/tpsproxy/tpsproxy/internal/common/jsonscan"
 	"github.com/tpsproxy/tpsproxy/meter/internal/wire"
 )
 
-// This file has what OpenAI's chat and text completions share.
-
-const openAIUsage = "openai"
+// This file has what OpenAI's chat and text completions share. One table reads the
+// replies of both, since some servers answer either in the other's form.
 
 var openAIRequest = requestFields{
 	"stream": streamFlag,
 	"stop":   stopString,
 	"stop[]": stopString,
 	"echo":   {Value: func(r *Request, v value) { r.Echo = v.IsWord("true") }},
-	"n": {Value: func(r *Request, v value) {
-		n, _ := v.Uint()
-		r.N = int(min(n, wire.MaxChoices))
-	}},
+	"n":      choiceCount,
+	"n_cmpl": choiceCount, // llama.cpp
 }
 
-var openAIReply = fields{
-	"choices[]":               {Close: endOpenAIChoice},
-	"choices[].index":         choiceIndex,
-	"choices[].finish_reason": finishReason,
-	"choices[].token_ids[]":   tokenID,
+var openAIReply = merged(
+	chunkIdentity, timings, openAIUsageFields,
+	under("choices[]", merged(openAIChoice, chatChoice, completionChoice)),
+	fields{
+		// Older vLLM and its derivatives do not wrap their errors.
+		"object": {Once: true, Value: func(d *document, v value) {
+			d.Failed = d.Failed || len(v.Raw) == len("error") && v.IsString("error")
+		}},
+		"code":         errorDetails["code"],
+		"message":      errorDetails["message"],
+		"x_groq.error": failure,
 
-	"usage.prompt_tokens":                              inputTokens,
-	"usage.prompt_tokens_details.cached_tokens":        cachedTokens,
-	"usage.completion_tokens":                          outputTokens,
-	"usage.completion_tokens_details.reasoning_tokens": reasoningTokens,
-	"usage.reasoning_tokens":                           reasoningTokens, // SGLang
+		"system_fingerprint": {Once: true, Value: func(d *document, v value) {
+			stateOf[openAIState](d).isOllama = v.IsString("fp_ollama")
+		}},
+	},
+)
 
-	// Older vLLM and its derivatives do not wrap their errors.
-	"object": {Once: true, Value: func(d *document, v value) {
-		d.Failed = d.Failed || len(v.Raw) == len("error") && v.IsString("error")
-	}},
-	"code":    errorDetails["code"],
-	"message": errorDetails["message"],
-}
+var openAISchema = compileReply(afterOpenAIDocument, openAIReply)
+
+var openAIChoice = merged(notOutput("stop_reason", "matched_stop", "native_finish_reason"), fields{
+	"":              {Close: endOpenAIChoice},
+	"index":         {Value: openAIIndex},
+	"finish_reason": reason,
+	"error":         failure, // OpenRouter
+	"token_ids[]":   tokenID,
+	"*":             {Text: unread.Text}, // only strings: the objects here are filter results and the like
+})
 
 var logprob = field{Value: func(d *document, _ value) { d.delta.Logprobs++ }}
 
-// vllmMetrics comes with --enable-per-request-metrics. Neither time includes
-// the queue.
-var vllmMetrics = fields{
-	"metrics.time_to_first_token_ms": duration(time.Millisecond, prefillTime),
-	"metrics.generation_time_ms":     duration(time.Millisecond, decodeTime),
+// answerSynonym and reasoningSynonym count a member only if no other with the same
+// text has been counted in this delta. Each synonym has a number of its own.
+func answerSynonym(which int) field {
+	return field{Value: proseOrEmpty.Value, Text: func(d *document, raw []byte) {
+		if d.answerSource == 0 || d.answerSource == which {
+			d.answerSource = which
+			d.addProse(raw)
+		}
+	}}
+}
+
+func reasoningSynonym(which int) field {
+	return field{Text: func(d *document, raw []byte) {
+		if d.reasoningSource == 0 || d.reasoningSource == which {
+			d.reasoningSource = which
+			reasoning.Text(d, raw)
+		}
+	}}
+}
+
+type openAIState struct {
+	isOllama bool
+
+	// Some servers put a count of chunks, or of content blocks, in "index". If one
+	// choice was asked for, every index means that one, until they show otherwise.
+	severalChoices, lastChoiceFinished bool
+	index, lastIndex                   int64
+
+	// message is the choice's "message", and beside what was read of the choice before
+	// it. Once a stream has had deltas, a message only repeats them.
+	message, beside deltaInProgress
+	hasDeltas       bool
+}
+
+func (s *openAIState) endDocument() { s.index, s.message.delta = 0, wire.Delta{} }
+
+func openAIIndex(d *document, v value) {
+	s := stateOf[openAIState](d)
+	if s.index, _ = v.Uint(); s.severalChoices || !d.reply.request.asksForOneChoice() {
+		choiceIndex.Value(d, v)
+	}
 }
 
 func endOpenAIChoice(d *document) {
-	d.delta.FinishMayLag = true // SGLang holds every finish until the longest choice is over
+	s := stateOf[openAIState](d)
+	if s.hasDeltas = s.hasDeltas || d.delta.HasOutput(); !s.hasDeltas && s.message.delta.HasOutput() {
+		m := &s.message.delta
+		d.delta.Answer, d.delta.Reasoning, d.delta.Text, d.delta.ToolCalls = m.Answer, m.Reasoning, m.Text, m.ToolCalls
+	}
+	if !s.severalChoices {
+		s.severalChoices = len(d.Deltas) > 0 || !d.reply.request.asksForOneChoice() || s.isAnotherChoice(&d.delta)
+		s.lastIndex, s.lastChoiceFinished = s.index, d.delta.Finish != wire.Unfinished
+	}
+	if s.severalChoices {
+		d.delta.Index = int(min(s.index, wire.MaxChoices))
+	}
+	d.delta.WholeTokens = s.isOllama
+	s.endDocument()
 	d.endDelta()
 }
 
+// isAnotherChoice reports whether the text goes on under an index that no count
+// would have: a lower one, or a higher one after a finish.
+func (s *openAIState) isAnotherChoice(delta *wire.Delta) bool {
+	return (delta.HasOutput() || delta.Opens) && (s.index < s.lastIndex || s.index > s.lastIndex && s.lastChoiceFinished)
+}
+
+// asMessage reads a set of fields as the choice's message, apart from its delta.
+func asMessage(set fields) fields {
+	return merged(set, fields{"": {
+		Value: func(d *document, v value) {
+			if v.Kind == jsonscan.Object {
+				stateOf[openAIState](d).beside, d.deltaInProgress = d.deltaInProgress, deltaInProgress{}
+			}
+		},
+		Close: func(d *document) {
+			s := stateOf[openAIState](d)
+			s.message, d.deltaInProgress = d.deltaInProgress, s.beside
+		},
+	}})
+}
+
 func afterOpenAIDocument(d *document) {
+	settleOpenAIUsage(d)
 	useTimings(d)
-	dropPlaceholderUsage(d)
+	screenFiller(d)
 }

@@ -1,7 +1,7 @@
 package dialect
 
 import (
-	"maps"
+	"net/http"
 	"strings"
 
 	"github.com/tpsproxy/tpsproxy/internal/common/jsonscan"
@@ -13,20 +13,39 @@ type Reply struct {
 	wire.Framer
 	// Dialect is the one given to Open, unless the reply proves to be in another.
 	Dialect *Dialect
-	// ID, Model and FinishReason are the first that the reply gave.
-	ID, Model, FinishReason string
+	// ID and Model are the reply's own, not those of any filler before it.
+	ID, Model string
 	// Sample is taken from the output's text.
 	Sample wire.Sample
 
-	parser parser
+	request *Request
+	parser  parser
 }
 
-// Open prepares r to call onEvent for each event, which it may not keep.
-func (r *Reply) Open(d *Dialect, contentType, contentEncoding string, onEvent func(*wire.Event)) {
-	r.Dialect, r.parser.doc.reply = d, r
+// Open prepares r to call onEvent for each event, which it may not keep. It must
+// be closed.
+func (r *Reply) Open(d *Dialect, request *Request, header http.Header, onEvent func(*wire.Event)) {
+	r.Dialect, r.request, r.parser.doc.reply = d, request, r
+	r.ExpectStream = d.streamsArray || isStreamType(header.Get("Content-Type"))
+	r.AllowText = d.repliesInText && !r.ExpectStream && !request.Stream
+	if d.usageInHeader != nil {
+		r.parser.doc.Usage = d.usageInHeader(header) // it goes out with the first event
+	}
 	r.parser.Init(d.reply, &r.parser.doc)
-	r.Framer.Open(&r.parser, contentType, contentEncoding, onEvent)
+	r.Framer.Open(&r.parser, header.Get("Content-Encoding"), onEvent)
 }
+
+func isStreamType(contentType string) bool {
+	mediaType, _, _ := strings.Cut(contentType, ";")
+	switch strings.ToLower(strings.TrimSpace(mediaType)) {
+	case "text/event-stream", "application/x-ndjson", "application/ndjson", "application/jsonl":
+		return true
+	}
+	return false
+}
+
+// NeedsFinish reports whether a reply of this kind ends with a finish if it succeeds.
+func (r *Reply) NeedsFinish() bool { return !r.Dialect.InputOnly && !r.IsText() }
 
 // A parser is a [wire.Parser] that fills in a document.
 type parser struct {
@@ -45,15 +64,27 @@ func (p *parser) Reset() {
 type document struct {
 	wire.Event
 	scratch
-	reply *Reply
-	state state
+	reply  *Reply
+	states []state
+
+	// What several dialects remember from one document to the next.
+	names      chunkNames
+	thinkTags  []thinkScanner // by choice
+	lastReason finishReason
 }
 
 // scratch is what the fields that several dialects share have found so far.
 type scratch struct {
-	delta       wire.Delta
+	deltaInProgress
 	errorSource errorSource
 	timings     timingCounts
+}
+
+// A deltaInProgress is the delta that is being read, and which of the synonyms
+// for its answer and its reasoning it was taken from.
+type deltaInProgress struct {
+	delta                         wire.Delta
+	answerSource, reasoningSource int
 }
 
 // A state is what one dialect remembers while it reads a reply.
@@ -62,16 +93,19 @@ type state interface {
 	endDocument()
 }
 
-// stateOf returns the dialect's state, which is made at its first use. A dialect
-// may have only one type of state.
+// stateOf returns the reply's state of a type, which is made at its first use.
 func stateOf[S any, P interface {
 	*S
 	state
 }](d *document) P {
-	if d.state == nil {
-		d.state = P(new(S))
+	for _, s := range d.states {
+		if found, ok := s.(P); ok {
+			return found
+		}
 	}
-	return d.state.(P)
+	made := P(new(S))
+	d.states = append(d.states, made)
+	return made
 }
 
 type (
@@ -81,21 +115,18 @@ type (
 )
 
 // compileReply builds the schema of a dialect's replies. JSON members come in
-// any order, so whatever depends on two of them goes in finish, which runs at the
+// any order, so whatever depends on two of them goes in afterDocument, which runs at the
 // end of each document.
 func compileReply(afterDocument func(*document), sets ...fields) *jsonscan.Schema[document] {
-	all := fields{
-		"": {Close: func(d *document) { afterDocument(d); d.emit() }},
-	}
-	for _, set := range append(sets, errorObject) {
-		maps.Copy(all, set)
-	}
+	all := merged(merged(sets...), errorObject, fields{"": {Close: func(d *document) { afterDocument(d); d.emit() }}})
 	// A reply may be an array of documents, and [DONE] reads as an array too.
 	inArray := under("[]", all)
 	inArray["[]"] = field{Close: all[""].Close, Value: func(d *document, v value) {
 		if v.IsWord("DONE") {
 			d.Done = true
 			d.emit()
+		} else if d.reply.Dialect.streamsArray {
+			d.reply.MarkStreamed()
 		}
 	}}
 	return jsonscan.Compile(all, inArray)
@@ -118,8 +149,8 @@ func (d *document) emit() {
 
 func (d *document) clear() {
 	d.Event, d.scratch = wire.Event{Deltas: d.Deltas[:0]}, scratch{}
-	if d.state != nil {
-		d.state.endDocument()
+	for _, s := range d.states {
+		s.endDocument()
 	}
 }
 
@@ -130,18 +161,11 @@ func (d *document) endDelta() {
 	} else {
 		d.reply.Fail(wire.ErrTooManyChoices)
 	}
-	d.delta = wire.Delta{}
+	d.deltaInProgress = deltaInProgress{}
 }
 
 // addText samples a piece of output and returns its length.
 func (d *document) addText(raw []byte) int {
 	d.reply.Sample.Add(raw)
 	return d.delta.Text.Add(raw)
-}
-
-func (d *document) finishChoice(reason string) {
-	d.delta.Finished, d.delta.Aborted = true, reason == "abort" || reason == "cancelled"
-	if d.reply.FinishReason == "" {
-		d.reply.FinishReason = clip(reason, maxReasonBytes)
-	}
 }

@@ -1,12 +1,17 @@
 package dialect
 
-import "github.com/tpsproxy/tpsproxy/internal/common/jsonscan"
+import (
+	"bytes"
+
+	"github.com/tpsproxy/tpsproxy/internal/common/jsonscan"
+	"github.com/tpsproxy/tpsproxy/meter/internal/wire"
+)
 
 // responses is OpenAI's Responses API. In a stream only deltas are output:
 // the ".done" events and the last event repeat it.
 var responses = &Dialect{
 	Endpoint: "responses",
-	paths:    []string{"/responses"},
+	paths:    []string{"/v1/responses"}, sharedPaths: []string{"/responses"},
 	request: compileRequest(requestFields{
 		"stream":                 streamFlag,
 		"stop":                   stopString, // vLLM
@@ -37,8 +42,13 @@ func inputIsOneTurn(r *Request, v value) {
 }
 
 var responsesOutput = fields{
-	"type":  {Value: responsesType},
-	"delta": answerOrEmpty,
+	"type": {Value: responsesType},
+	"delta": {Source: true, Value: proseOrEmpty.Value, Text: func(d *document, raw []byte) {
+		d.Unread = true // unless its type proves to be known
+		d.addProse(raw)
+	}},
+	// The start of a shell command comes in an event of its own.
+	"command": answer,
 	"item.name": {Value: func(d *document, v value) {
 		// Two events repeat the name, so it is kept out of the sample.
 		if v.Kind == jsonscan.String && len(v.Raw) > 0 {
@@ -65,8 +75,17 @@ var responseSummary = fields{
 		switch {
 		case v.IsString("failed"):
 			d.Failed = true
-		case v.IsString("completed"), v.IsString("incomplete"), v.IsString("cancelled"):
-			d.finishChoice(v.Str())
+		case v.IsString("queued"), v.IsString("in_progress"):
+			stateOf[responsesState](d).running = true
+		default:
+			reason.Value(d, v)
+		}
+	}},
+	"background": {Value: func(d *document, v value) { stateOf[responsesState](d).background = v.IsWord("true") }},
+	// Its word is kept only if it means a failure. Otherwise the status says more.
+	"incomplete_details.reason": {Value: func(d *document, v value) {
+		if d.readReason(v).finish > wire.Succeeded {
+			reason.Value(d, v)
 		}
 	}},
 	"usage.input_tokens":                           inputTokens,
@@ -79,28 +98,40 @@ var responseSummary = fields{
 type responseKind uint8
 
 const (
-	ignoredKind responseKind = iota
+	// An event of unknownKind has no output, unless it is a delta or has one.
+	unknownKind responseKind = iota
+	toolResultKind
 	answerKind
 	reasoningKind
 	closingKind
 )
 
-type responsesState struct{ kind responseKind }
+type responsesState struct {
+	kind                responseKind
+	running, background bool
+}
 
-func (s *responsesState) endDocument() { s.kind = ignoredKind }
+func (s *responsesState) endDocument() { *s = responsesState{} }
 
 var responseKinds = map[string]responseKind{
-	"response.output_text.delta":                answerKind,
-	"response.refusal.delta":                    answerKind,
-	"response.function_call_arguments.delta":    answerKind,
-	"response.custom_tool_call_input.delta":     answerKind,
-	"response.mcp_call_arguments.delta":         answerKind,
-	"response.code_interpreter_call_code.delta": answerKind,
-	"response.output_item.added":                answerKind, // for a tool's name
-	"response.reasoning_text.delta":             reasoningKind,
-	"response.reasoning_summary_text.delta":     reasoningKind,
-	"response.completed":                        closingKind,
-	"response.incomplete":                       closingKind,
+	"response.output_text.delta":                     answerKind,
+	"response.refusal.delta":                         answerKind,
+	"response.function_call_arguments.delta":         answerKind,
+	"response.custom_tool_call_input.delta":          answerKind,
+	"response.mcp_call_arguments.delta":              answerKind,
+	"response.code_interpreter_call_code.delta":      answerKind,
+	"response.shell_call_command.added":              answerKind,
+	"response.shell_call_command.delta":              answerKind,
+	"response.apply_patch_call_operation_diff.delta": answerKind,
+	"response.output_item.added":                     answerKind, // for a tool's name
+	"response.reasoning_text.delta":                  reasoningKind,
+	"response.reasoning_summary_text.delta":          reasoningKind,
+	"response.reasoning.delta":                       reasoningKind,
+	"response.shell_call_output_content.delta":       toolResultKind,
+	"response.mcp_call_output.delta":                 toolResultKind,
+	"response.done":                                  closingKind, // xAI
+	"response.completed":                             closingKind,
+	"response.incomplete":                            closingKind,
 }
 
 func responsesType(d *document, v value) {
@@ -110,21 +141,27 @@ func responsesType(d *document, v value) {
 	var buf [64]byte
 	name := jsonscan.Unescape(buf[:0], v.Raw)
 	stateOf[responsesState](d).kind = responseKinds[string(name)]
+	d.Unread = d.Unread || bytes.HasSuffix(name, []byte(".delta"))
 	d.Failed = d.Failed || string(name) == "error" || string(name) == "response.failed"
 }
 
 func afterResponsesDocument(d *document) {
-	c := &d.delta
-	switch stateOf[responsesState](d).kind {
+	s, c := stateOf[responsesState](d), &d.delta
+	d.Unread = d.Unread && s.kind == unknownKind
+	switch s.kind {
 	case answerKind:
 	case reasoningKind:
-		c.Reasoning, c.Answer = c.Answer, 0
+		c.Reasoning, c.Answer = c.Reasoning+c.Answer, 0
 	case closingKind:
-		c.Finished, d.Done = true, true
+		d.succeed()
+		d.Done = true
 	default:
-		c.Answer, c.HasText = 0, false // audio, or the repeat of a tool's name
+		c.Answer, c.Reasoning, c.HasText = 0, 0, false // such as the repeat of a tool's name
 	}
+	if s.background && s.running && !d.reply.Streamed() {
+		d.succeed() // the client asked only to have the work started
+	}
+	addUncountedParts(&d.Usage, 0)
 	useTimings(d)
 	d.endDelta()
-	dropPlaceholderUsage(d)
 }

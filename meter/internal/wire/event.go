@@ -22,7 +22,43 @@ type Event struct {
 	// Failed marks an error that the server sent in place of output, and
 	// Rejected one of those that puts the blame on the request.
 	Failed, Rejected bool
+	// Unread means that the event has something that may be output, in a form that
+	// cannot be read.
+	Unread bool
+	// Restart means that the reply begins here, and all earlier events were filler.
+	Restart bool
 }
+
+// HasOutput reports whether any delta carried something generated.
+func (e *Event) HasOutput() bool {
+	for i := range e.Deltas {
+		if e.Deltas[i].HasOutput() {
+			return true
+		}
+	}
+	return false
+}
+
+// HasFinish reports whether any delta ended its choice.
+func (e *Event) HasFinish() bool {
+	for i := range e.Deltas {
+		if e.Deltas[i].Finish != Unfinished {
+			return true
+		}
+	}
+	return false
+}
+
+// A Finish is how a choice ended. A higher value is worse.
+type Finish uint8
+
+// The finishes.
+const (
+	Unfinished Finish = iota
+	Succeeded
+	Aborted // the server gave the text up before its end
+	Failed
+)
 
 // A Delta is what one event adds to one choice: one of the texts being generated.
 type Delta struct {
@@ -40,13 +76,16 @@ type Delta struct {
 	// they have made the first token, even if that token is not shown.
 	Opens bool
 	// HasText is true if there was a string for text, even an empty one.
-	HasText  bool
-	Finished bool
-	// FinishMayLag means that, among several choices, the server may send the
-	// finish long after it made this choice's last token.
-	FinishMayLag bool
-	// Aborted means that the server gave the text up before its end.
-	Aborted bool
+	HasText bool
+	// WholeTokens is set by servers that never spread a token over several events.
+	WholeTokens bool
+	// EarlierIsReasoning means that a tag has shown all of the choice's earlier
+	// output to be reasoning.
+	EarlierIsReasoning bool
+
+	Finish Finish
+	// Reason is the server's word for Finish, if it gave one.
+	Reason string
 }
 
 // HasOutput reports whether the delta carried anything generated.
@@ -60,10 +99,9 @@ type Usage struct {
 	Prefill, Decode, Load time.Duration
 	// OneChoice is set by servers that never add their choices up.
 	OneChoice bool
+	// AllChoices is set by servers that always do, whichever choice the event is about.
+	AllChoices bool
 }
-
-// AllZero reports whether the server gave both input and output as 0.
-func (u *Usage) AllZero() bool { return u.Input == Count{Known: true} && u.Output == u.Input }
 
 // A Count is a number of tokens that the server may have left out.
 type Count struct {
@@ -77,6 +115,15 @@ func (c Count) Or(other Count) Count {
 		return c
 	}
 	return other
+}
+
+// Updated returns newer if it is known, and else c. A zero does not replace a count:
+// servers fill in zeros for what they do not know.
+func (c Count) Updated(newer Count) Count {
+	if newer.N == 0 && c.Known {
+		return c
+	}
+	return newer
 }
 
 // Plus adds what is known of two counts.

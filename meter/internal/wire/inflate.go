@@ -1,98 +1,135 @@
 package wire
 
 import (
+	"bytes"
 	"compress/gzip"
 	"compress/zlib"
 	"errors"
 	"fmt"
 	"io"
-	"iter"
 	"strings"
+	"sync/atomic"
+
+	"github.com/andybalholm/brotli"
+	"github.com/klauspost/compress/zstd"
 )
 
-// The tap runs in the stream's path, so a reply that expands beyond what any
+// The tap runs in the request's path, so a body that expands beyond what any
 // real one does is given up on.
 const (
 	inflateAllowance = 16 << 20
 	maxInflateRatio  = 200
 )
 
-var errInflatesTooFar = fmt.Errorf("the reply expands over %d times", maxInflateRatio)
+// A few bytes of zstd or Brotli can make their decoder set megabytes aside for its
+// window, so the windows of the whole process have a budget.
+const (
+	windowBudget = 256 << 20
+	// maxZstdWindow is the most that HTTP allows (RFC 9659). A stream gets at least
+	// minZstdWindow, since its later frames may be larger than its first.
+	minZstdWindow, maxZstdWindow = 1 << 20, 8 << 20
+)
 
-// An inflater decompresses pieces as they are pushed. The standard readers
-// pull, so one runs as a coroutine that is suspended whenever it runs dry.
-type inflater struct {
-	resume  func() (struct{}, bool)
-	close   func()
-	suspend func(struct{}) bool
+var windowsInUse atomic.Int64
 
-	input   []byte
-	in, out int64
-	err     error
-}
+var (
+	errInflatesTooFar = fmt.Errorf("it expands over %d times", maxInflateRatio)
+	errNoWindow       = fmt.Errorf("other zstd and br bodies hold all %d MiB of decoder memory", windowBudget>>20)
+)
 
-// newInflater returns nil for a body that is not compressed.
-func newInflater(encoding string, sink func([]byte)) (*inflater, error) {
-	var open func(io.Reader) (io.Reader, error)
-	switch strings.ToLower(strings.TrimSpace(encoding)) {
-	case "", "identity":
+// NewInflater returns a pipe that decompresses a body into sink, or nil for a body
+// that is not compressed.
+func NewInflater(encoding string, sink func([]byte)) (*Pipe, error) {
+	encoding = strings.ToLower(strings.TrimSpace(encoding))
+	if encoding == "" || encoding == "identity" {
 		return nil, nil
-	case "gzip", "x-gzip":
-		open = func(r io.Reader) (io.Reader, error) { return openGzip(r) }
-	case "deflate":
-		open = func(r io.Reader) (io.Reader, error) { return zlib.NewReader(r) }
-	default:
-		return nil, fmt.Errorf("the reply's encoding %.32q cannot be read", encoding)
 	}
-	f := new(inflater)
-	f.resume, f.close = iter.Pull(func(suspend func(struct{}) bool) {
-		f.suspend = suspend
-		if err := f.run(open, sink); !errors.Is(err, io.EOF) {
-			f.err = fmt.Errorf("decompressing the reply: %w", err)
-		}
-	})
-	return f, nil
+	decode := decoders[encoding]
+	if decode == nil {
+		return nil, fmt.Errorf("the encoding %.32q cannot be read", encoding)
+	}
+	return NewPipe(func(source *Pipe) error {
+		return fmt.Errorf("undoing %s: %w", encoding, decode(&inflater{source: source, sink: sink}))
+	}), nil
 }
 
-func (f *inflater) write(p []byte) error {
-	f.input = p
-	f.in += int64(len(p))
-	f.resume()
-	f.input = nil
-	return f.err
+// Each decoder runs until it fails, or reaches [io.EOF].
+var decoders = map[string]func(*inflater) error{
+	"gzip": (*inflater).gzip, "x-gzip": (*inflater).gzip, "deflate": (*inflater).deflate,
+	"zstd": (*inflater).zstd, "br": (*inflater).brotli,
 }
 
-func (f *inflater) run(open func(io.Reader) (io.Reader, error), sink func([]byte)) error {
-	plain, err := open(f)
+type inflater struct {
+	source *Pipe
+	sink   func([]byte)
+}
+
+func (f *inflater) drain(plain io.Reader, err error) error {
 	buf := make([]byte, 4<<10)
-	for err == nil {
+	for out := int64(0); err == nil; {
 		var n int
 		n, err = plain.Read(buf)
-		sink(buf[:n])
-		if f.out += int64(n); f.out > inflateAllowance+maxInflateRatio*f.in {
+		f.sink(buf[:n])
+		if out += int64(n); out > inflateAllowance+maxInflateRatio*f.source.written {
 			return errInflatesTooFar
 		}
 	}
 	return err
 }
 
-func (f *inflater) Read(p []byte) (int, error) {
-	for len(f.input) == 0 {
-		if !f.suspend(struct{}{}) {
-			return 0, io.EOF
+func (f *inflater) gzip() error    { return f.drain(openGzip(f.source)) }
+func (f *inflater) deflate() error { return f.drain(zlib.NewReader(f.source)) }
+
+func (f *inflater) zstd() error {
+	var (
+		header zstd.Header
+		start  []byte
+	)
+	for errors.Is(header.Decode(start), io.ErrUnexpectedEOF) {
+		c, err := f.source.ReadByte()
+		if err != nil {
+			return err
 		}
+		start = append(start, c)
 	}
-	n := copy(p, f.input)
-	f.input = f.input[n:]
-	return n, nil
+	window := header.WindowSize
+	if header.SingleSegment {
+		window = header.FrameContentSize
+	}
+	window = min(max(window, minZstdWindow), maxZstdWindow)
+	return withWindow(int64(window)+minZstdWindow, func() error { // the decoder keeps about that much beside it
+		plain, err := zstd.NewReader(f.from(start), zstd.WithDecoderConcurrency(1), zstd.WithDecoderMaxWindow(window))
+		if err != nil {
+			return err
+		}
+		defer plain.Close()
+		return f.drain(plain, nil)
+	})
 }
 
-// ReadByte stops the decompressors from reading ahead through a buffer of
-// their own.
-func (f *inflater) ReadByte() (byte, error) {
-	var b [1]byte
-	_, err := f.Read(b[:])
-	return b[0], err
+func (f *inflater) brotli() error {
+	first, err := f.source.ReadByte()
+	if err != nil {
+		return err
+	}
+	bits := 17
+	if first&1 == 1 { // RFC 7932, section 9.1
+		bits += int(first >> 1 & 7)
+	}
+	return withWindow(1<<bits, func() error { return f.drain(brotli.NewReader(f.from([]byte{first})), nil) })
+}
+
+// from returns the whole body, given the start of it that has been read.
+func (f *inflater) from(start []byte) io.Reader {
+	return io.MultiReader(bytes.NewReader(start), f.source)
+}
+
+func withWindow(size int64, decode func() error) error {
+	defer windowsInUse.Add(-size)
+	if windowsInUse.Add(size) > windowBudget {
+		return errNoWindow
+	}
+	return decode()
 }
 
 // gzipMembers reads gzip's concatenated members. gzip.Reader does too, but
