@@ -104,7 +104,7 @@ func TestACountThatTheStreamAllows(t *testing.T) {
 }
 
 func TestEventsThatCannotBeRead(t *testing.T) {
-	const none = "no_rate=unmeasured output_tps=- slo_output_tps=- max_gap_s=- outcome=ok "
+	const none = "no_rate=hidden_tokens output_tps=- slo_output_tps=- max_gap_s=- outcome=ok "
 	const noTTFT = none + "ttft_s=- slo_ttft=- time_to_answer_s=- prompt_tps=-"
 	before := func(unread, each string, last ...string) script {
 		return reply(repeat(40, .2, 1.175, unread), closing(repeat(40, 1.2, 2.175, each), last...))
@@ -135,7 +135,7 @@ func TestEventsThatCannotBeRead(t *testing.T) {
 		"after the first output": {
 			reply(repeat(40, 1, 2, word), closing(repeat(40, 2, 3, novel), finish, usage(9, 80))), none + "ttft_s=1 time_to_answer_s=1",
 		},
-		"and nothing else, until the client leaves": {reply(repeat(40, .2, 5, novel)).abandoned(5), "no_rate=unmeasured slo_ttft=- outcome=client_abort"},
+		"and nothing else, until the client leaves": {reply(repeat(40, .2, 5, novel)).abandoned(5), "no_rate=hidden_tokens slo_ttft=- outcome=client_abort"},
 		"with the engine's own time": {
 			before(novel, word, finish, chunk(`"choices":[],"timings":{"predicted_n":80,"predicted_ms":1975}`)), "output_tps=40 rate_source=engine ttft_s=-",
 		},

@@ -69,8 +69,10 @@ func (b *recordBuilder) fillRates(observed observedRate) {
 // unobservable returns the reason why there was no stream to time, if so.
 func (b *recordBuilder) unobservable() NoRate {
 	switch n := valueOf(b.OutputTokens); {
-	case b.unmeasured, b.hasUnreadOutput:
+	case b.unmeasured:
 		return NoRateUnmeasured
+	case b.hasUnreadOutput:
+		return NoRateHiddenTokens
 	case n == 0 && !b.plainText:
 		return NoRateNoOutput
 	case !b.Streamed:

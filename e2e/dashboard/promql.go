@@ -47,7 +47,13 @@ func mean(by, histogram string) string {
 	return ratio(rate(by, series(histogram+"_sum")), rate(by, series(histogram+"_count")))
 }
 
-// target leaves out "unknown", which has a target but never a speed.
+// byRealModel leaves out the model "unknown" unless it has had a speed, as it does on
+// an API that names no model. Otherwise it stands only for failures.
+func byRealModel(expr string) string {
+	named := sum("model", series("output_tokens_total", `model!="unknown"`))
+	return expr + " and on (model) (" + named + " or " + sum("model", series(speed+"_count")) + " > 0)"
+}
+
 func target(name string) string {
-	return "max by (model) (" + series("target_"+name, `model!="unknown"`) + ")"
+	return byRealModel("max by (model) (" + series("target_"+name) + ")")
 }

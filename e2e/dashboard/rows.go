@@ -116,8 +116,8 @@ func loadRow() row {
 		description: "Aggregate: output tokens per second on the clock. Goodput counts only replies that succeeded and missed no target. " +
 			"It is counted when a reply ends, so it can briefly pass the total.",
 		queries: []query{
-			{legend: "all {{model}}", expr: rate("model", series("output_tokens_total", `model!="unknown"`))},
-			{legend: "goodput {{model}}", expr: rate("model", series("goodput_tokens_total", `model!="unknown"`))},
+			{legend: "all {{model}}", expr: byRealModel(rate("model", series("output_tokens_total")))},
+			{legend: "goodput {{model}}", expr: byRealModel(rate("model", series("goodput_tokens_total")))},
 		},
 	}}}
 }

@@ -7,6 +7,8 @@ import (
 	"strconv"
 	"strings"
 	"time"
+
+	"github.com/tpsproxy/tpsproxy/meter"
 )
 
 // A tick is what happened at one proxy between two scrapes.
@@ -17,6 +19,7 @@ type tick struct {
 	// Other requests that ended.
 	failed, throttled, failedProbes, throttledProbes int
 	whole, timedByEngine, embeddings, unreadable     int
+	failedOnEachOtherAPI                             int
 
 	tokens, meterErrors, droppedRecords int
 
@@ -70,6 +73,9 @@ func (k tick) samples() (counters, gauges map[string]int) {
 		`goodput_tokens_total{`:  k.tokens / 2,
 		`meter_errors_total{`:    k.meterErrors,
 		`records_dropped_total{`: k.droppedRecords,
+	}
+	for _, endpoint := range []string{meter.EndpointSGLang, meter.EndpointTGI, meter.EndpointGemini, meter.EndpointRerank, meter.EndpointTranscriptions} {
+		counters[`requests_total{endpoint="`+endpoint+`",outcome="truncated",code="200",`] = k.failedOnEachOtherAPI
 	}
 	for histogram, buckets := range map[string]map[string]int{
 		"output_tokens_per_second":      {"6": 0, "8": k.slow, "29": k.slow, "31": k.slow + k.medium, "44": k.slow + k.medium, "46": streams},

@@ -154,6 +154,7 @@ func faultScenarios() []scenario {
 		fault("slow streams", tick{streamingNow: 2, slowNow: 8}, "TpsproxyStreamsSlow"),
 		fault("a hang in mid-reply", tick{stalledNow: 1}, "TpsproxyStreamsStalled"),
 		fault("errors", tick{fast: 45, failed: 5}, "TpsproxyUpstreamErrors"),
+		fault("errors that are over 5 percent only with every API's", tick{fast: 85, failedOnEachOtherAPI: 1}, "TpsproxyUpstreamErrors"),
 		fault("429s", tick{fast: 45, throttled: 5}, "TpsproxyUpstreamThrottling"),
 		fault("90 percent of capacity", tick{tokens: 27000}, "TpsproxyNearCapacity"),
 		fault("whole replies", tick{fast: 10, whole: 90}, "TpsproxyMostRequestsUnrated"),
