@@ -27,9 +27,10 @@ func TestTheSourceOfAnErrorInsideA200(t *testing.T) {
 			only(event("error", `"error":{"type":"invalid_request_error"},`) + event("response.failed", `"response":{"status":"failed"},`)).to("/v1/responses"),
 			"outcome=client_error",
 		},
-		"a crash with no message": {only(data(`{"error": {"message": "", "type": "BadRequestError", "code": 400}}`)), "outcome=upstream_error"},
-		"a 500 of the wrong type": {only(data(`{"error":{"code":500,"type":"invalid_request_error"}}`)), "outcome=upstream_error"},
-		"a mistake after output":  {script{reads: closing(repeat(5, 1, 2, word), data(mistake), done)}, "outcome=upstream_error"},
+		"a crash with no message":                  {only(data(`{"error": {"message": "", "type": "BadRequestError", "code": 400}}`)), "outcome=upstream_error"},
+		"another server's mistake with no message": {only(data(`{"error":{"message":"","code":400}}`)), "outcome=client_error"},
+		"a 500 of the wrong type":                  {only(data(`{"error":{"code":500,"type":"invalid_request_error"}}`)), "outcome=upstream_error"},
+		"a mistake after output":                   {script{reads: closing(repeat(5, 1, 2, word), data(mistake), done)}, "outcome=upstream_error"},
 	})
 }
 

@@ -17,14 +17,22 @@ const (
 	engineError
 )
 
+// errorFacts is what an error has said of itself.
+type errorFacts struct {
+	errorSource                  errorSource
+	hasVLLMType, hasEmptyMessage bool
+}
+
+// blamesRequest allows for vLLM up to 0.10, which gives every failure in a stream the
+// code and type of a bad request. Only the message tells its own apart, and a crash
+// has none.
+func (e *errorFacts) blamesRequest() bool {
+	return e.errorSource == requestError && (!e.hasVLLMType || !e.hasEmptyMessage)
+}
+
 // errorObject is the "error" member that every dialect has.
 var errorObject = func() fields {
 	all := under("error", errorDetails)
-	all["error.type"] = field{Value: func(d *document, v value) {
-		if v.IsString("invalid_request_error") || v.IsString("BadRequestError") {
-			d.errorSource = max(d.errorSource, requestError)
-		}
-	}}
 	all["error"], all["error.http_status_code"] = failure, errorStatus // the latter is TGI's
 	return all
 }()
@@ -51,10 +59,13 @@ var engineDeath = regexp.MustCompile(`EngineCore|Engine loop|Background loop`)
 
 var errorDetails = fields{
 	"code": errorStatus,
-	// Up to 0.10, vLLM gives every failure in a stream the code and type of a bad
-	// request. Only the message tells its own apart, and a crash has none.
+	"type": {Value: func(d *document, v value) {
+		if d.hasVLLMType = v.IsString("BadRequestError"); d.hasVLLMType || v.IsString("invalid_request_error") {
+			d.errorSource = max(d.errorSource, requestError)
+		}
+	}},
 	"message": {Value: func(d *document, v value) {
-		if v.Kind == jsonscan.String && (len(v.Raw) == 0 || engineDeath.Match(v.Raw)) {
+		if d.hasEmptyMessage = v.IsString(""); v.Kind == jsonscan.String && engineDeath.Match(v.Raw) {
 			d.errorSource = engineError
 		}
 	}},

@@ -18,15 +18,13 @@ var openAIRequest = requestFields{
 }
 
 var openAIReply = merged(
-	chunkIdentity, timings, openAIUsageFields,
+	chunkIdentity, timings, openAIUsageFields, errorDetails,
 	under("choices[]", merged(openAIChoice, chatChoice, completionChoice)),
 	fields{
-		// Older vLLM and its derivatives do not wrap their errors.
+		// Older vLLM and its derivatives do not wrap their errors' details.
 		"object": {Once: true, Value: func(d *document, v value) {
 			d.Failed = d.Failed || len(v.Raw) == len("error") && v.IsString("error")
 		}},
-		"code":         errorDetails["code"],
-		"message":      errorDetails["message"],
 		"x_groq.error": failure,
 
 		"system_fingerprint": {Once: true, Value: func(d *document, v value) {

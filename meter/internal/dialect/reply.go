@@ -76,8 +76,8 @@ type document struct {
 // scratch is what the fields that several dialects share have found so far.
 type scratch struct {
 	deltaInProgress
-	errorSource errorSource
-	timings     timingCounts
+	errorFacts
+	timings timingCounts
 }
 
 // A deltaInProgress is the delta that is being read, and which of the synonyms
@@ -142,7 +142,7 @@ func under(prefix string, set fields) fields {
 }
 
 func (d *document) emit() {
-	d.Rejected = d.Failed && d.errorSource == requestError
+	d.Rejected = d.Failed && d.blamesRequest()
 	d.reply.Emit(&d.Event)
 	d.clear()
 }
