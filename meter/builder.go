@@ -36,8 +36,8 @@ type recordBuilder struct {
 	*Record
 	exchangeFacts
 	counts serverCounts
-	// hasUnreadOutput means that some output came in events that could not be read.
-	hasUnreadOutput bool
+	// unread is the events whose output could not be read.
+	unread unreadEvents
 	// profile is the model's.
 	profile *profile
 	// profileEstimate is the output tokens that the profile gives, or 0.
@@ -48,7 +48,7 @@ type recordBuilder struct {
 func newRecordBuilder(r *Record, facts exchangeFacts, p *profile, commonTokenizer bool) *recordBuilder {
 	counts := facts.stream.reconcileUsage(facts.request.Prompts)
 	return &recordBuilder{
-		Record: r, exchangeFacts: facts, counts: counts, hasUnreadOutput: facts.stream.hasUnreadOutput(counts.output),
+		Record: r, exchangeFacts: facts, counts: counts, unread: facts.stream.unreadOutput(counts),
 		profile: p, commonTokenizer: commonTokenizer,
 	}
 }

@@ -19,34 +19,45 @@ var minTokensPerByte = [wire.Classes]float64{
 // A tokenFloor is the fewest tokens that a choice's output events can hold. That may
 // be under one to an event, since gateways cut text into smaller pieces than tokens.
 type tokenFloor struct {
-	// whole counts the events that surely have a token of their own.
-	whole int
+	events int
+	// sure is the tokens of a server that never cuts one: an event has at least one, and
+	// so has each word in it.
+	sure int
+	// words counts the words that have a blank beside them, and wordEvents their events.
+	words, wordEvents int
 	// bySize adds up what each event's text takes, to at most one token.
 	bySize float64
 }
 
 func (f *tokenFloor) add(delta *wire.Delta) {
-	t, tokens := &delta.Text, 0.0
-	if delta.WholeTokens || t.Words > 0 && (t.StartsBlank || t.Bytes[wire.Blank] > 0) {
-		f.whole++
+	t, blanks, tokens := &delta.Text, delta.Text.Bytes[wire.Blank], 0.0
+	if t.StartsBlank {
+		blanks++
 	}
+	words := min(t.Words, blanks)
+	if f.events++; delta.WholeTokens {
+		f.sure += max(words, 1)
+	}
+	f.words, f.wordEvents = f.words+words, f.wordEvents+min(words, 1)
 	for class, n := range t.Bytes {
 		tokens += minTokensPerByte[class] * float64(n)
 	}
 	f.bySize += min(tokens, 1)
 }
 
-func (f *tokenFloor) tokens() float64 { return max(float64(f.whole), f.bySize) }
-
-// isUnderFloor reports whether a count is too low for events that hold at least so
-// many tokens.
-func isUnderFloor(count int, least float64) bool {
-	return count == 0 && least > 0 || float64(count) < 0.9*least-2
+// tokens leaves a margin. It is wide for the words of long events, where some may be a
+// summary or a citation that the server does not count.
+func (f *tokenFloor) tokens() float64 {
+	likely := max(float64(f.wordEvents), f.bySize)
+	if f.events >= minBurstEvents {
+		likely = max(likely, float64(f.words)/4)
+	}
+	return max(float64(f.sure)-2, 0.9*likely-2, float64(min(f.events, 1)))
 }
 
 // contradicts reports whether the choice cannot have had so few tokens.
 func (c *choice) contradicts(count int) bool {
-	return isUnderFloor(count, c.floor.tokens()) || count == 0 && c.usage.Output.N > 0
+	return float64(count) < c.floor.tokens() || count == 0 && c.usage.Output.N > 0
 }
 
 // contradictsReport is for a report on an event of its own, which may be of one choice.
@@ -63,7 +74,7 @@ func (s *stream) contradictsTotal(count int) bool {
 	for i := range s.choices {
 		least += s.choices[i].floor.tokens()
 	}
-	return isUnderFloor(count, least)
+	return float64(count) < least
 }
 
 // withoutOutput drops a report's output count, and all that was measured with it.
@@ -72,7 +83,7 @@ func withoutOutput(u wire.Usage) wire.Usage {
 	return u
 }
 
-// unreadEvents are those that had something unreadable, and no output beside it.
+// unreadEvents are events that may have held output, and showed none.
 type unreadEvents struct {
 	count       int
 	first, last time.Duration
@@ -90,23 +101,40 @@ func (u *unreadEvents) flowing(now time.Duration) bool {
 	return u.count > 1 && now-u.last < recentWindow
 }
 
-// hasUnreadOutput reports whether the unread events must be taken for output. They
-// are metadata if the count has no room for them, or if there was only one.
-func (s *stream) hasUnreadOutput(count wire.Count) bool {
-	unread, room := float64(s.unread.count), float64(count.N)-s.shownTokens
+// unreadOutput returns the events that must be taken for output that could not be read.
+func (s *stream) unreadOutput(n serverCounts) unreadEvents {
+	var (
+		unread = float64(s.unread.count)
+		// room is the counted tokens that no event showed.
+		room     = float64(n.output.N) - s.shownTokens
+		isOutput bool
+	)
 	switch {
 	case unread == 0:
-		return false
-	case !count.Known:
-		return unread > 1
+	case !n.output.Known:
+		isOutput = unread > 1
 	case s.text.wordByWord():
-		return room > max(unread/2, 2)
+		isOutput = room > max(unread/2, 2)
+	default: // the tokens in longer events are known too roughly to rule out a few more
+		isOutput = unread > 1 || room > float64(n.output.N)/4
 	}
-	// The tokens in longer events are known too roughly to rule out a few more.
-	return unread > 1 || room > float64(count.N)/4
+	if isOutput {
+		return s.unread
+	}
+	// Output may hide even where nothing was seen of it.
+	room -= float64(max(n.reasoning.N-s.reasoningDeltas, 0))
+	if n.output.Known && s.blankStart.count >= minBlankStart && room > max(float64(s.blankStart.count)/2, float64(n.output.N)/4) {
+		return s.blankStart
+	}
+	return unreadEvents{}
 }
+
+// minBlankStart is more events than any API opens a reply with.
+const minBlankStart = 10
+
+func (b *recordBuilder) hasUnreadOutput() bool { return b.unread.count > 0 }
 
 // unreadBefore reports whether there was output before a moment that could not be read.
 func (b *recordBuilder) unreadBefore(at time.Duration) bool {
-	return b.hasUnreadOutput && b.stream.unread.first < at
+	return b.hasUnreadOutput() && b.unread.first < at
 }

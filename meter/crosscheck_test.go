@@ -38,7 +38,7 @@ func TestACountThatTheStreamContradicts(t *testing.T) {
 		"Ollama's format leaves the thinking out": {
 			formatted(100, 20), "output_tokens=120 token_source=estimate output_tps=50 slo_output_tps=met engine_output_tps=- input_tokens=9",
 		},
-		"a little thinking":     {formatted(20, 100), "output_tokens=120 token_source=estimate"},
+		"a little thinking":     {formatted(10, 110), "output_tokens=120 token_source=estimate"},
 		"on its OpenAI route":   {reply(closing(repeat(41, 1, 2, byOllama), finish, usage(9, 30))), estimate},
 		"all zeros":             {words(finish, usage(0, 0), done), estimate + " input_token_source=estimate"},
 		"zeros with the finish": {words(chunk(choice(0, "", `"stop"`) + "," + counts(0, 0))), estimate},
@@ -47,6 +47,14 @@ func TestACountThatTheStreamContradicts(t *testing.T) {
 		"far too few":           {words(finish, usage(9, 12)), estimate},
 		"each event's own count": {
 			reply(closing(repeat(41, 1, 2, chunk(choice(0, `"content":" word"`, "")+","+counts(0, 1))), finish)), estimate,
+		},
+		"in a whole reply of Ollama's": {
+			wholeReply(1, `{"message":{"thinking":"`+soFar(99)+`","content":"`+soFar(19)+`"},"done":true,"eval_count":20}`).to("/api/chat"),
+			"output_tokens=120 token_source=estimate",
+		},
+		"far too few for long events": {reply(closing(repeat(11, 1, 2, text(soFar(9))), finish, usage(9, 10))), "output_tokens=110 token_source=estimate output_tps=100"},
+		"the total on every event": {
+			reply(closing(repeat(41, 1, 2, chunk(choice(0, `"content":" word"`, "")+","+counts(9, 41))), finish)), "output_tokens=41 token_source=server output_tps=40",
 		},
 		"the count of only one choice": {
 			reply(closing(repeat(41, 1, 2, word+chunk(choice(1, `"content":" word"`, ""))), finish, chunk(choice(1, "", `"stop"`)), usage(9, 41))).asking(`{"n":2}`),
@@ -115,16 +123,21 @@ func TestEventsThatCannotBeRead(t *testing.T) {
 		completed = event("response.completed", `"response":{"status":"completed","usage":{"input_tokens":9,"output_tokens":80}},`)
 	)
 	try(t, map[string]trial{
-		"a new member":         {before(novel, word, finish, usage(9, 80)), noTTFT + " output_tokens=80"},
-		"with no count":        {before(novel, word, finish), noTTFT},
-		"among longer events":  {before(novel, text(" a b c"), finish, usage(9, 160)), noTTFT},
-		"a new kind of part":   {before(delta(`"content":[{"type":"musing","musing":{"text":" hm"}}]`), word, finish, usage(9, 80)), noTTFT},
-		"a new kind of tool":   {before(delta(`"tool_calls":[{"index":0,"shell":{"command":"ls"}}]`), word, finish, usage(9, 80)), noTTFT},
-		"beside the delta":     {before(chunk(`"choices":[{"delta":{},"musing":" hm"}]`), word, finish, usage(9, 80)), noTTFT},
-		"audio":                {before(delta(`"audio":{"data":"AAAA"}`), word, finish, usage(9, 80)), noTTFT},
-		"broken JSON":          {before(data(`{"choices":[{"delta":{"content":" a"`), word, finish, usage(9, 80)), noTTFT},
-		"responses":            {before(event("response.musing.delta", `"delta":" hm",`), outputs, completed).to("/v1/responses"), noTTFT},
-		"responses, elsewhere": {before(event("response.musing.delta", `"musing":" hm",`), outputs, completed).to("/v1/responses"), noTTFT},
+		"a new member":           {before(novel, word, finish, usage(9, 80)), noTTFT + " output_tokens=80"},
+		"with no count":          {before(novel, word, finish), noTTFT},
+		"among longer events":    {before(novel, text(" a b c"), finish, usage(9, 160)), noTTFT},
+		"a new kind of part":     {before(delta(`"content":[{"type":"musing","musing":{"text":" hm"}}]`), word, finish, usage(9, 80)), noTTFT},
+		"a new kind of tool":     {before(delta(`"tool_calls":[{"index":0,"shell":{"command":"ls"}}]`), word, finish, usage(9, 80)), noTTFT},
+		"beside the delta":       {before(chunk(`"choices":[{"delta":{},"musing":" hm"}]`), word, finish, usage(9, 80)), noTTFT},
+		"an object for a string": {before(delta(`"reasoning":{"text":" hm"}`), word, finish), noTTFT},
+		"a list for a string":    {before(delta(`"content":[" hm"]`), word, finish), noTTFT},
+		"a string for the delta": {before(chunk(`"choices":[{"delta":" hm"}]`), word, finish), noTTFT},
+		"a new member of a call": {before(delta(`"tool_calls":[{"function":{"input":" hm"}}]`), word, finish), noTTFT},
+		"where nothing looks":    {before(chunk(`"choices":[],"musing":" hm"`), word, finish, usage(9, 80)), noTTFT},
+		"audio":                  {before(delta(`"audio":{"data":"AAAA"}`), word, finish, usage(9, 80)), noTTFT},
+		"broken JSON":            {before(data(`{"choices":[{"delta":{"content":" a"`), word, finish, usage(9, 80)), noTTFT},
+		"responses":              {before(event("response.musing.delta", `"delta":" hm",`), outputs, completed).to("/v1/responses"), noTTFT},
+		"responses, elsewhere":   {before(event("response.musing.delta", `"musing":" hm",`), outputs, completed).to("/v1/responses"), noTTFT},
 		"messages": {
 			before(event("content_block_delta", `"delta":{"type":"musing_delta","musing":" hm"},`), event("content_block_delta", `"delta":{"text":" word"},`),
 				event("message_delta", `"delta":{"stop_reason":"end_turn"},"usage":{"output_tokens":80},`)).to("/v1/messages"),
@@ -148,13 +161,15 @@ func TestEventsThatHoldNoOutput(t *testing.T) {
 	}
 	const want = "ttft_s=1 output_tps=40 output_tokens=41"
 	try(t, map[string]trial{
-		"as the count shows": {before(20, delta(`"progress":"queued"`), finish, usage(9, 41)), want},
-		"a single one":       {before(1, delta(`"role":"assistant","vendor":{"region":"a"}`), finish), want},
-		"empty members":      {before(20, delta(`"a":"","b":null,"c":[],"d":{ },"e":7`), finish), want},
-		"known metadata":     {before(20, delta(`"annotations":[{"url":"a"}],"reasoning_details":[{"data":"AAAA"}]`), finish), want},
-		"a filter's results": {before(20, chunk(`"choices":[{"content_filter_results":{"hate":{"filtered":false}}}]`), finish), want},
-		"pings":              {before(20, data("ping"), finish), want},
-		"empty text":         {before(20, text(""), finish), want},
+		"as the count shows":            {before(20, delta(`"progress":"queued"`), finish, usage(9, 41)), want},
+		"a single one":                  {before(1, delta(`"role":"assistant","vendor":{"region":"a"}`), finish), want},
+		"empty members":                 {before(20, delta(`"a":"","b":null,"c":[],"d":{ },"e":7`), finish), want},
+		"known metadata":                {before(20, delta(`"annotations":[{"url":"a"}],"reasoning_details":[{"data":"AAAA"}]`), finish), want},
+		"a filter's results":            {before(20, chunk(`"choices":[{"content_filter_results":{"hate":{"filtered":false}}}]`), finish), want},
+		"pings":                         {before(20, data("ping"), finish), want},
+		"events with nothing":           {before(20, chunk(`"choices":[]`), finish, usage(9, 41)), want},
+		"while the model thinks unseen": {before(20, chunk(`"choices":[]`), finish, usage(9, 541, `,"reasoning_tokens":500`)), "ttft_s=1 output_tps=40"},
+		"empty text":                    {before(20, text(""), finish), want},
 	})
 }
 

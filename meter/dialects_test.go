@@ -146,7 +146,7 @@ func TestOtherServersQuirks(t *testing.T) {
 	}
 	zeros := data(`{"choices":[{"text":" a"}],` + counts(0, 0) + `}`)
 	gemini := func(i int) string {
-		return chunk(choice(0, `"content":" a b c d e"`, "") + fmt.Sprintf(`,"usage":{"prompt_tokens":4,"completion_tokens":%d,"total_tokens":%d}`, 5*(i+1), 5*(i+1)+304))
+		return data(`{"model":"gemini-2.5-pro",` + choice(0, `"content":" a b c d e"`, "") + fmt.Sprintf(`,"usage":{"prompt_tokens":4,"completion_tokens":%d,"total_tokens":%d}`, 5*(i+1), 5*(i+1)+304) + "}")
 	}
 	try(t, map[string]trial{
 		"SGLang's reasoning count": {

@@ -48,7 +48,7 @@ func (x *Exchange) publishRecord(cause error, at time.Time) {
 	facts := exchangeFacts{
 		dialect: x.replyDialect(), request: &x.request, stream: &x.stream, outputSample: &x.reply.Sample,
 		start: x.uploadWait, end: end, reportedTokens: x.reportedTokens,
-		replyStreamed: x.reply.Streamed(), askedForStream: x.askedForStream(), plainText: x.reply.IsText(),
+		replyStreamed: x.status != 0 && r.Streamed, askedForStream: x.askedForStream(), plainText: x.reply.IsText(),
 		unmeasured: x.unmeasured(), panicked: x.panicked,
 		readToEnd: outcome == OutcomeOK && (cause == nil || x.stream.done || x.reply.Whole()),
 	}
@@ -58,10 +58,14 @@ func (x *Exchange) publishRecord(cause error, at time.Time) {
 	x.buildAndPublish(newRecordBuilder(r, facts, x.profile, m.cfg.CommonTokenizer), at)
 }
 
-// repliedAsAnotherService reports whether a whole 2xx reply showed nothing of the API.
-// On the API's own path, a 200 like that is a broken reply instead.
+// repliedAsAnotherService reports whether a 2xx reply showed nothing of the API. A 200
+// like that is a broken reply instead if it is empty, or if its path or the model in its
+// request shows what it should have been.
 func (x *Exchange) repliedAsAnotherService() bool {
-	return x.parsingReply && (x.route.Shared || x.status != http.StatusOK) && !x.reply.Streamed() && !x.stream.showsAPI() && x.replyModel == ""
+	if !x.parsingReply || x.stream.showsAPI() || x.replyModel != "" {
+		return false
+	}
+	return x.status != http.StatusOK || x.route.Shared && x.request.Model == "" && x.reply.HasContent()
 }
 
 // buildAndPublish publishes the record even if building it panics. A record that

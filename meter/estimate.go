@@ -61,7 +61,7 @@ func (b *recordBuilder) useProfile() {
 // from a reply that showed the text which was counted.
 func (b *recordBuilder) trainProfile(observed observedRate) {
 	s := b.stream
-	if b.Outcome != OutcomeOK || b.unmeasured || b.hasUnreadOutput || s.outputDeltas == 0 {
+	if b.Outcome != OutcomeOK || b.unmeasured || b.hasUnreadOutput() || s.outputDeltas == 0 {
 		return
 	}
 	if b.counts.input.N > 0 && b.hasPromptText() {

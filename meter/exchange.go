@@ -211,5 +211,7 @@ func (x *Exchange) streamed() bool {
 	if x.status == 0 {
 		return x.askedForStream()
 	}
-	return x.reply.Streamed()
+	// A whole reply may come wrapped in one event.
+	wrapped := x.request.Complete() && !x.request.Stream && x.stream.events == 1 && x.stream.allFinished()
+	return x.reply.Streamed() && !wrapped
 }

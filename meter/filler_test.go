@@ -26,6 +26,17 @@ func fillerTrials() map[string]trial {
 		"a role and nothing else":    {reply(once(0, role)).abandoned(5), "model=m id=chatcmpl-1"},
 		"a banner":                   {reply(banner("", "reasoning_content"), engine(finish, usage(9, 31))), want + " time_to_answer_s=3.2 slo_ttft=missed"},
 		"a banner, then a role":      {reply(banner("", "content"), once(3.19, role), engine(finish)), want},
+		"a banner, a role and one event": {
+			reply(banner("", "content"), once(3.2, role, chunk(choice(0, `"content":"Yes"`, `"stop"`)))), "ttft_s=3.2 output_tokens=1",
+		},
+		"a banner, a role and a hang":    {reply(banner("", "content"), once(3.2, role)).abandoned(9), "ttft_s=- slo_ttft=missed output_tokens=-"},
+		"a banner with the model's name": {reply(banner(`"model":"m",`, "reasoning_content"), engine(finish)), want},
+		"a banner, then think tags": {
+			reply(banner("", "content"), once(3.2, text("<think>")), once(3.5, text("a"), text("</think>")), once(3.7, word, finish)), "ttft_s=3.2 time_to_answer_s=3.7",
+		},
+		"not a reply that a footer follows": {
+			reply(engine(data(`{"id":"footer","model":"gateway",`+choice(0, `"content":" word"`, "")+`}`), finish)), "model=m id=chatcmpl-1 ttft_s=3.2 output_tokens=32",
+		},
 		"a banner with its own names": {
 			reply(banner(`"id":"wait","model":"loader",`, "content"), engine(finish)), want,
 		},
@@ -82,6 +93,7 @@ func shapeTrials() map[string]trial {
 		"a document called a stream":   {reply(once(5, document)), whole},
 		"and the client leaves":        {reply(once(5, document)).abandoned(5), whole},
 		"after keep-alives":            {reply(repeat(4, 1, 4, ": ping\n\n"), once(5, document)), whole},
+		"wrapped in one event":         {reply(once(5, data(document), done)).asking(wholeChat), whole},
 		"called NDJSON":                {ollamaChat(once(5, `{"model":"m","message":{"content":"text"},"done":true,"eval_count":200}`)), whole},
 		"with no finish":               {reply(once(5, strings.Replace(document, `"stop"`, "null", 1))), "streamed=false outcome=truncated"},
 		"one line of a stream":         {ollamaChat(once(1, ollamaLine("content", "a"))).abandoned(9), "streamed=true ttft_s=1 outcome=client_abort"},

@@ -31,7 +31,7 @@ func (s *stream) allFinished() bool { return s.seenChoices > 0 && s.finishedChoi
 // worstEnd is the worst ending of any choice, and of those the first.
 func (s *stream) worstEnd() (worst choiceEnd) {
 	for i := range s.choices {
-		if e := s.choices[i].choiceEnd; e.finish > worst.finish || e.finish == worst.finish && e.order < worst.order {
+		if e := s.choices[i].choiceEnd; e.finish > worst.finish || e.finished() && e.finish == worst.finish && e.order < worst.order {
 			worst = e
 		}
 	}
@@ -58,13 +58,14 @@ func (s *stream) setFinish(c *choice, finish wire.Finish, reason string) {
 }
 
 // retractFinish is called for each output, since a finish that output follows was none.
+// A success is only doubted after one such event, which may be a gateway's last word.
 func (s *stream) retractFinish(c *choice) {
-	if c.finished() {
+	if c.doubted = c.finish == wire.Succeeded && c.outputDeltas > 0; c.finished() {
 		s.finishedChoices--
 		c.retracted = true
 		c.laterEmpty, c.endStep = c.laterEmpty+c.endStep, 0
 	}
-	c.finish, c.reason, c.doubted, s.done = wire.Unfinished, "", false, false
+	c.finish, s.done = wire.Unfinished, false
 }
 
 // acceptDoubtedFinishes is called at the terminator, or at a clean close.

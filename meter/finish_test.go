@@ -9,7 +9,7 @@ import (
 func TestOnlyAFinishThatMeansSuccessIsOK(t *testing.T) {
 	trials := map[string]trial{}
 	for reason, outcome := range map[string]string{
-		"stop": "ok", "length": "ok", "tool_calls": "ok", "content_filter": "ok", "model_length": "ok", "STOP": "ok", "end_turn": "ok",
+		"stop": "ok", "length": "ok", "tool_calls": "ok", "content_filter": "ok", "model_length": "ok", "STOP": "ok", "tool-calls": "ok", "end_turn": "ok",
 		"network_error": "upstream_error", "error": "upstream_error", "insufficient_system_resource": "upstream_error",
 		"MALFORMED_FUNCTION_CALL": "upstream_error", "never_seen": "upstream_error", "abort": "truncated",
 	} {
@@ -35,7 +35,12 @@ func TestAReplyWithNoFinishIsNotOK(t *testing.T) {
 		"an error in the choice": {words(chunk(`"choices":[{"error":{"code":502},"finish_reason":"stop"}]`)), "outcome=upstream_error"},
 		"Groq's error":           {words(chunk(choice(0, "", `"stop"`) + `,"x_groq":{"error":"over capacity"}`)), "outcome=upstream_error"},
 		"LiteLLM's status":       {reply(once(1, data(`{"error":{"message":"too long","code":"400"}}`), done)), "outcome=client_error"},
-		"a failure after a stop": {words(finish, chunk(choice(0, "", `"error"`))), "outcome=upstream_error finish_reason=error"},
+		"an empty error is none": {words(chunk(choice(0, "", `"stop"`) + `,"error":{"message":"","param":null,"code":0}`)), "outcome=ok"},
+		"a prompt too long for responses": {
+			reply(once(1, event("response.failed", `"response":{"status":"failed","error":{"code":"context_length_exceeded"}},`))).to("/v1/responses"), "outcome=client_error",
+		},
+		"an HTML page on a shared path": {wholeReply(1, "<html>").to("/responses"), "endpoint=responses outcome=truncated"},
+		"a failure after a stop":        {words(finish, chunk(choice(0, "", `"error"`))), "outcome=upstream_error finish_reason=error"},
 		"one choice of two fails": {
 			words(finish, chunk(choice(1, `"content":"a"`, `"error"`))).asking(`{"n":2}`), "outcome=upstream_error finish_reason=error",
 		},
@@ -63,6 +68,8 @@ func TestAFinishThatOutputFollows(t *testing.T) {
 		"on every event, then a close":   {reply(always()), "outcome=ok finish_reason=stop"},
 		"on every event, then a hang":    {reply(always()).abandoned(21), "outcome=client_abort slo_output_tps=missed"},
 		"a terminator that text follows": {reply(once(1, word, finish, done), repeat(10, 1.1, 2, word)).abandoned(21), "outcome=client_abort"},
+		"a gateway's last word":          {reply(closing(repeat(11, 1, 2, word), finish, text(`\n`), done)), "outcome=ok finish_reason=stop"},
+		"with the role, then a hang":     {reply(once(0, chunk(choice(0, `"role":"assistant"`, `"stop"`)))).abandoned(30), "outcome=client_abort slo_ttft=missed"},
 		"the word null":                  {reply(repeat(10, 1, 1.9, ending("null")), once(2, ending("length"))), "outcome=ok finish_reason=length output_tps=10"},
 		"the word null, then a hang":     {reply(repeat(11, 1, 2, ending("null"))).abandoned(21), "outcome=client_abort finish_reason=-"},
 	})

@@ -149,14 +149,18 @@ func geminiTrials() map[string]trial {
 		"as an array":       {stream(jsonType, closing(objects(stop, 0, array), "\n]")), want + "output_tokens=55 ttft_s=1 output_tps=50"},
 		"hidden thinking":   {stream("", objects(stop, 300, sse)), want + "output_tokens=355 reasoning_tokens=300 output_tps=50"},
 		"streamed thinking": {stream("", thoughts, objects(stop, 25, sse)), want + "output_tokens=80 ttft_s=0.5 time_to_answer_s=1 output_tps=50"},
-		"a summary of it":   {stream("", summary, objects(stop, 500, sse)), want + "output_tokens=555 ttft_s=0.5 output_tps~50"},
-		"cut":               {stream("", objects("", 0, sse)), "outcome=truncated output_tps=50"},
-		"abandoned":         {stream(jsonType, objects("", 0, array)).abandoned(2), "outcome=client_abort output_tokens=55 output_tps=50"},
-		"given up":          {stream(jsonType).abandoned(3), "streamed=true slo_ttft=missed input_token_source=estimate"},
-		"a bad tool call":   {stream("", objects(`,"finishReason":"MALFORMED_FUNCTION_CALL"`, 0, sse)), "outcome=upstream_error"},
-		"a filter":          {stream("", objects(`,"finishReason":"SAFETY"`, 0, sse)), "outcome=ok finish_reason=SAFETY"},
-		"an error":          {stream(jsonType, closing(objects("", 0, array), `,{"error":{"code":503}}]`)), "outcome=upstream_error"},
-		"a blocked prompt":  {stream("", once(3, data(`{"promptFeedback":{"blockReason":"SAFETY"}}`))), "outcome=client_error slo_ttft=-"},
+		"only the thinking at first": {
+			stream("", once(1, sse(0, `{"candidates":[{"content":{"parts":[`+answer+`]}}],"usageMetadata":{"thoughtsTokenCount":300}}`)), objects(stop, 300, sse)[1:]),
+			"output_tokens=355 output_tps=50",
+		},
+		"a summary of it":  {stream("", summary, objects(stop, 500, sse)), want + "output_tokens=555 ttft_s=0.5 output_tps~50"},
+		"cut":              {stream("", objects("", 0, sse)), "outcome=truncated output_tps=50"},
+		"abandoned":        {stream(jsonType, objects("", 0, array)).abandoned(2), "outcome=client_abort output_tokens=55 output_tps=50"},
+		"given up":         {stream(jsonType).abandoned(3), "streamed=true slo_ttft=missed input_token_source=estimate"},
+		"a bad tool call":  {stream("", objects(`,"finishReason":"MALFORMED_FUNCTION_CALL"`, 0, sse)), "outcome=upstream_error"},
+		"a filter":         {stream("", objects(`,"finishReason":"SAFETY"`, 0, sse)), "outcome=ok finish_reason=SAFETY"},
+		"an error":         {stream(jsonType, closing(objects("", 0, array), `,{"error":{"code":503}}]`)), "outcome=upstream_error"},
+		"a blocked prompt": {stream("", once(3, data(`{"promptFeedback":{"blockReason":"SAFETY"}}`))), "outcome=client_error slo_ttft=-"},
 		"two candidates": {
 			stream("", spread(22, 1, 2, func(i int) string {
 				return sse(i, object(answer, fmt.Sprintf(`,"index":%d`, i%2)+map[bool]string{true: stop}[i >= 20], 5*(i+1), 0))
@@ -275,13 +279,14 @@ func transcriptionTrials() map[string]trial {
 			upload("false", wholeReply(1, `{"text":"one two three","usage":{"type":"duration","seconds":4}}`)),
 			"outcome=ok no_rate=not_streamed output_tokens=3 token_source=estimate input_tokens=-",
 		},
-		"silence":         {upload("false", wholeReply(1, `{"text":""}`)), "outcome=ok no_rate=no_output"},
-		"text":            text("text/plain", "error: said the keeper\n"),
-		"empty text":      text("text/plain", "\n"),
-		"srt":             text("application/x-subrip", "1\n00:00:00,000 --> 00:00:01,000\n[Music]\n"),
-		"vtt called JSON": text(jsonType, "WEBVTT\n\n"),
-		"given up":        {upload("True", script{status: -1}).abandoned(3), "streamed=true slo_ttft=missed concurrency=1"},
-		"whole, given up": {upload("false", script{status: -1}).abandoned(3), "streamed=false slo_ttft=-"},
+		"silence":                   {upload("false", wholeReply(1, `{"text":""}`)), "outcome=ok no_rate=no_output"},
+		"text":                      text("text/plain", "error: said the keeper\n"),
+		"text in place of a stream": {upload("true", script{contentType: "text/plain", reads: once(1, "Hello")}), "outcome=ok streamed=false"},
+		"empty text":                text("text/plain", "\n"),
+		"srt":                       text("application/x-subrip", "1\n00:00:00,000 --> 00:00:01,000\n[Music]\n"),
+		"vtt called JSON":           text(jsonType, "WEBVTT\n\n"),
+		"given up":                  {upload("True", script{status: -1}).abandoned(3), "streamed=true slo_ttft=missed concurrency=1"},
+		"whole, given up":           {upload("false", script{status: -1}).abandoned(3), "streamed=false slo_ttft=-"},
 	}
 }
 

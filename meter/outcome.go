@@ -46,7 +46,8 @@ func (x *Exchange) replyIsOver(cause error) bool {
 	case cause == nil || s.done:
 		return s.complete()
 	}
-	return s.allFinished() && s.finishedChoices >= x.request.Choices()
+	// A finish before anything else may be a placeholder.
+	return s.allFinished() && s.finishedChoices >= x.request.Choices() && (s.outputDeltas > 0 || s.usage.seen)
 }
 
 func (x *Exchange) unmeasured() bool { return x.panicked || x.reply.Err() != nil }

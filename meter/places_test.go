@@ -14,12 +14,17 @@ func TestEveryPlaceOfReasoning(t *testing.T) {
 		"OpenRouter's details": `"reasoning_details":[{"type":"reasoning.text","text":" hm"}]`,
 		"OpenRouter's both":    `"content":"","reasoning":" hm","reasoning_details":[{"text":" hm"}]`,
 		"LiteLLM's both":       `"thinking_blocks":[{"type":"thinking","thinking":" hm"}],"reasoning_content":" hm"`,
+		"thinking blocks":      `"thinking_blocks":[{"type":"thinking","thinking":" hm"}]`,
 		"reasoning_text":       `"reasoning_text":" hm"`,
 	} {
 		trials[name] = trial{
 			reply(repeat(60, .2, 1.675, delta(members)), closing(repeat(21, 1.7, 2.2, delta(`"content":[{"type":"text","text":" word"}]`)), finish)),
 			"ttft_s=0.2 time_to_answer_s=1.7 output_tps=40 output_tokens=81",
 		}
+	}
+	repeated := delta(`"thinking_blocks":[{"thinking":"` + strings.Repeat(" hm", 20) + `","signature":"a"}]`)
+	trials["repeated with its signature"] = trial{
+		reply(closing(repeat(20, 1, 1.475, delta(`"reasoning_content":" hm"`)), repeated), closing(repeat(21, 1.5, 2, word), finish)), "output_tokens=41 output_tps=40",
 	}
 	try(t, trials)
 }
@@ -77,6 +82,12 @@ func TestEveryPlaceOfACount(t *testing.T) {
 			"output_tokens=41 input_tokens=350 cached_tokens=100",
 		},
 		"a total that nothing explains": {with(`"usage":{"prompt_tokens":200,"completion_tokens":41,"total_tokens":999}`), "output_tokens=41 input_tokens=200"},
+		"nor in a running count": {
+			reply(closing(spread(41, 1, 2, func(i int) string {
+				return chunk(choice(0, `"content":" word"`, "") + fmt.Sprintf(`,"usage":{"prompt_tokens":200,"completion_tokens":%d,"total_tokens":%d}`, i+1, 12201+i))
+			}), finish)),
+			"output_tokens=41 reasoning_tokens=- output_tps=40",
+		},
 		"reasoning beside the sum": {
 			with(counts(9, 41, `,"completion_tokens_details":{"reasoning_tokens":300}`)), "output_tokens=341 reasoning_tokens=300 output_tps=40",
 		},

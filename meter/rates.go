@@ -31,7 +31,7 @@ func (b *recordBuilder) fillTimes() {
 	if at, answered := s.firstAnswer(); answered && !b.unreadBefore(at) {
 		b.TimeToAnswerSeconds = seconds(at - b.start)
 	}
-	if b.hasUnreadOutput {
+	if b.hasUnreadOutput() {
 		return
 	}
 	if !s.allFinished() {
@@ -71,7 +71,7 @@ func (b *recordBuilder) unobservable() NoRate {
 	switch n := valueOf(b.OutputTokens); {
 	case b.unmeasured:
 		return NoRateUnmeasured
-	case b.hasUnreadOutput:
+	case b.hasUnreadOutput():
 		return NoRateHiddenTokens
 	case n == 0 && !b.plainText:
 		return NoRateNoOutput
@@ -147,11 +147,14 @@ func (b *recordBuilder) observeRate() observedRate {
 func (b *recordBuilder) clockStartOf(c *choice, tokens float64, hidden int, span time.Duration) clockStart {
 	s := b.stream
 	shown, own := float64(c.firstReadDeltas), tokens*float64(c.outputDeltas)/float64(s.outputDeltas)
-	// A running count says little of the first read if that is a summary of reasoning.
-	if made := float64(c.firstReadTokens); made > 0 && (hidden == 0 || s.reasoningDeltas == 0) {
-		if c.firstReadTokens > hidden {
-			made -= float64(hidden)
-		}
+	// A running count says nothing of the first read if that is a summary of reasoning,
+	// or if the count never rose from there.
+	made := float64(c.firstReadTokens)
+	if c.firstReadTokens >= hidden {
+		made -= float64(hidden)
+	}
+	rose := c.firstReadTokens < c.tokens() || c.outputDeltas == c.firstReadDeltas
+	if made > 0 && rose && (hidden == 0 || s.reasoningDeltas == 0) {
 		return clockStart{tokens: made, held: max(min(made, c.madeByFirst(own, span))-shown, 0)}
 	}
 	if tokens > 1.25*float64(s.outputDeltas)+2 && s.bytes > 0 {

@@ -58,6 +58,7 @@ func TestAnotherServiceOnAPathLikeOurs(t *testing.T) {
 		"a form":               {path: "/survey/responses", body: "a=1", status: 400},
 		"work that is put off": {status: 202, contentType: jsonType, reads: once(1, `{"request":"r"}`)},
 		"speech from text":     {path: "/generate", body: `{"text":"a"}`, contentType: "audio/wav", reads: once(1, "RIFF")},
+		"a stream of progress": {path: "/generate", body: `{"text":"a"}`, reads: once(1, data(`{"progress":1}`))},
 		"an image":             {path: "/generate", body: `{"prompt":"a"}`, status: 500},
 		"vectors at the root":  wholeReply(1, `[[0.1]]`).to("/").asking(`{"inputs":"a"}`),
 	} {

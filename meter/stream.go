@@ -47,7 +47,9 @@ type stream struct {
 	firstOutput, lastOutput time.Duration
 	maxGap                  time.Duration
 	history                 progressHistory
-	unread                  unreadEvents
+	// unread had something that could not be read. blankStart came before the first
+	// output, and had nothing that was recognised.
+	unread, blankStart unreadEvents
 
 	usage                  replyUsage
 	done, failed, rejected bool
@@ -106,10 +108,14 @@ func (s *stream) add(e *wire.Event, estimator *tokenEstimator, flows []Flow) {
 			s.addFinish(c, delta)
 		}
 	}
-	if s.outputDeltas > before {
+	switch {
+	case s.outputDeltas > before:
 		s.events++
-	} else if e.Unread && !e.HasFinish() {
+	case e.HasFinish(), s.allFinished():
+	case e.Unread:
 		s.unread.add(s.now)
+	case s.outputDeltas == 0 && !slices.ContainsFunc(e.Deltas, func(d wire.Delta) bool { return d.Opens || d.HasText }):
+		s.blankStart.add(s.now)
 	}
 	if e.Usage != (wire.Usage{}) {
 		s.addUsage(e)

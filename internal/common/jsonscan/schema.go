@@ -13,7 +13,7 @@ import (
 )
 
 // maxDepth bounds the paths of a schema, not the input.
-const maxDepth = 10
+const maxDepth = 12
 
 // A Field says what to do with the value at one path. Every function is
 // optional, and none may keep the bytes that it is given.

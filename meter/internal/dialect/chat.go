@@ -22,10 +22,7 @@ var chatPrompt = requestFields{
 }
 
 var chatChoice = merged(
-	under("delta", merged(chatMessage, chatMetadata, fields{
-		"content": answerSynonym(1), "content[].text": prose,
-		"*": unread, "content[].*": unread, "tool_calls[].*": unread,
-	})),
+	under("delta", orUnread(merged(chatMessage, chatMetadata, fields{"content": answerSynonym(), "content[].text": prose}))),
 	under("message", asMessage(chatMessage)),
 	fields{"logprobs.content[]": logprob},
 )
@@ -44,23 +41,27 @@ var chatMessage = fields{
 	"function_call.arguments":         answerOrJSON,
 
 	// vLLM, OpenRouter and LiteLLM can each send the same text in two of these.
-	"reasoning":                        reasoningSynonym(1),
-	"reasoning_content":                reasoningSynonym(2),
-	"reasoning_details[].text":         reasoningSynonym(3),
-	"reasoning_details[].summary":      reasoningSynonym(3),
-	"thinking_blocks[].thinking":       reasoningSynonym(4),
-	"reasoning_items[].summary[].text": reasoningSynonym(5),
-	"reasoning_text":                   reasoningSynonym(6),
-	"thinking":                         reasoningSynonym(7),
-	"content[].thinking":               reasoningSynonym(8),
-	"content[].thinking[].text":        reasoningSynonym(8), // Mistral
-	"content[].summary[].text":         reasoningSynonym(8), // Databricks
+	"reasoning":                                  reasoningSynonym(),
+	"reasoning_content":                          reasoningSynonym(),
+	"reasoning_details[].text":                   reasoningSynonym(),
+	"reasoning_details[].summary":                reasoningSynonym(),
+	"thinking_blocks[].thinking":                 reasoningRepeat(),
+	"reasoning_items[].summary[].text":           reasoningRepeat(),
+	"provider_specific_fields.reasoning_content": reasoningRepeat(),
+	"reasoning_text":                             reasoningSynonym(),
+	"thinking":                                   reasoningSynonym(),
+	"content[].thinking":                         reasoningSynonym(),
+	"content[].thinking[].text":                  reasoningSynonym(), // Mistral
+	"content[].summary[].text":                   reasoningSynonym(), // Databricks
 }
 
 // Audio and images are not listed. They are output that has no text to time.
 var chatMetadata = notOutput(
-	"name", "model", "channel", "tool_call_id", "metadata", "obfuscation", "hidden_states",
-	"annotations", "context", "executed_tools", "extra_content", "provider_specific_fields",
+	"name", "model", "type", "channel", "tool_call_id", "metadata", "obfuscation", "hidden_states",
+	"annotations", "context", "executed_tools", "extra_content", "provider_specific_fields.*",
 	"content[].type", "content[].signature", "content[].reference_ids", "content[].citations",
+	"content[].thinking[].type", "content[].summary[].type", "content[].summary[].signature",
+	"reasoning_details[].type", "reasoning_details[].id", "reasoning_details[].format", "reasoning_details[].data", "reasoning_details[].signature",
+	"thinking_blocks[].*", "reasoning_items[].*", "reasoning_items[].summary[].*",
 	"tool_calls[].id", "tool_calls[].type", "tool_calls[].extra_content", "tool_calls[].provider_specific_fields",
 )

@@ -26,7 +26,7 @@ func batchedPrompt(r *Request, v value) {
 }
 
 var completionChoice = fields{
-	"text":              answerSynonym(2), // Together sends it beside a delta
-	"reasoning":         reasoningSynonym(9),
+	"text":              answerSynonym(), // Together sends it beside a delta
+	"reasoning":         reasoningSynonym(),
 	"logprobs.tokens[]": logprob,
 }

@@ -38,7 +38,7 @@ type Dialect struct {
 	// streamsByDefault is set where a request need not ask for a stream.
 	streamsByDefault bool
 	// chosenByBody is set on a route that serves several APIs. Its request fields
-	// set [Request.Dialect].
+	// set [Request.Dialect], which reads the reply.
 	chosenByBody bool
 
 	// takesForm allows a multipart request, and repliesInText a reply that is no JSON.

@@ -30,27 +30,35 @@ func (e *errorFacts) blamesRequest() bool {
 	return e.errorSource == requestError && (!e.hasVLLMType || !e.hasEmptyMessage)
 }
 
-// errorObject is the "error" member that every dialect has.
+// errorObject is the "error" member that every dialect has. Some gateways send one
+// with every reply, so it is a failure only if something is in it.
 var errorObject = func() fields {
-	all := under("error", errorDetails)
-	all["error"], all["error.http_status_code"] = failure, errorStatus // the latter is TGI's
+	all := fields{"error": failure}
+	for name, f := range merged(errorDetails, fields{"http_status_code": errorStatus, "*": {}}) {
+		all["error."+name] = field{Value: func(d *document, v value) {
+			if failure.Value(d, v); f.Value != nil {
+				f.Value(d, v)
+			}
+		}}
+	}
 	return all
 }()
 
-// failure is a member that is there only when the reply has failed.
+// failure is a member that has a value only when the reply has failed.
 var failure = field{Value: func(d *document, v value) {
-	d.Failed = d.Failed || v.Kind == jsonscan.Object || v.Kind == jsonscan.String && len(v.Raw) > 0
+	d.Failed = d.Failed || len(v.Raw) > 0 && !v.IsWord("null") && !v.IsWord("false") && !v.IsWord("0")
 }}
 
-// errorStatus is an HTTP status. LiteLLM sends it as a string.
+// errorStatus is an HTTP status, which LiteLLM sends as a string, or OpenAI's word for one.
 var errorStatus = field{Value: func(d *document, v value) {
+	badRequest := v.IsString("context_length_exceeded") || v.IsString("invalid_prompt")
 	if v.Kind == jsonscan.String {
 		v.Kind = jsonscan.Word
 	}
 	switch status, _ := v.Uint(); {
-	case status/100 == 5, status == http.StatusRequestTimeout: // the request was in by then
+	case status/100 == 5, status == http.StatusRequestTimeout: // a timeout after a 200 is not the client's
 		d.errorSource = engineError
-	case status/100 == 4:
+	case status/100 == 4, badRequest:
 		d.errorSource = max(d.errorSource, requestError)
 	}
 }}

@@ -87,6 +87,23 @@ func notOutput(names ...string) fields {
 	return set
 }
 
+// orUnread adds to a set of fields, so that whatever it does not name is unread: another
+// member of any of its objects, or a container where it expects a string.
+func orUnread(set fields) fields {
+	others := fields{"": unread}
+	for path, f := range set {
+		for i, c := range "." + path {
+			if c == '.' {
+				others[path[:i]+"*"] = unread
+			}
+		}
+		if f.Text != nil && !f.Source {
+			others[path+".*"], others[path+"[]"] = unread, unread
+		}
+	}
+	return merged(others, set)
+}
+
 // merged joins sets of fields. A later set replaces the fields of an earlier one.
 func merged(sets ...fields) fields {
 	all := fields{}

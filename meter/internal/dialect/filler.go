@@ -30,31 +30,45 @@ type rawNames struct{ id, model []byte }
 type chunkNames struct {
 	// latest is the last names that any chunk had, and own those of the chunks that
 	// are taken for the reply.
-	latest, own          rawNames
-	sawOutput, restarted bool
+	latest, own                     rawNames
+	sawOutput, sawAnswer, restarted bool
+}
+
+// mayBeBanner reports whether the output so far gives way to that of the latest chunk,
+// which has other names. It does so only once, and not if it is plainly a model's.
+func (n *chunkNames) mayBeBanner(asked string) bool {
+	switch {
+	case n.restarted:
+		return false
+	case len(n.own.id) == 0:
+		return len(n.latest.id) > 0 || len(n.own.model) == 0
+	}
+	return n.isForeign() && string(n.own.model) != asked && (!n.sawAnswer || string(n.latest.model) == asked)
+}
+
+// isForeign needs both names to differ, since a server may give each choice, or each
+// chunk, an id of its own.
+func (n *chunkNames) isForeign() bool {
+	return !bytes.Equal(n.latest.id, n.own.id) && !bytes.Equal(n.latest.model, n.own.model)
 }
 
 // screenFiller must follow the document's last delta. It names the reply, empties
 // an event that is filler, and marks the one that shows earlier events to be so.
 func screenFiller(d *document) {
 	n, hasOutput := &d.names, d.HasOutput()
-	newID, newModel := !bytes.Equal(n.latest.id, n.own.id), !bytes.Equal(n.latest.model, n.own.model)
-	anonymous := len(n.own.id)+len(n.own.model) == 0
 	switch {
-	case !newID && !newModel, d.Failed:
+	case bytes.Equal(n.latest.id, n.own.id) && bytes.Equal(n.latest.model, n.own.model), d.Failed:
 	case !n.sawOutput:
-		d.adoptNames(!anonymous)
-	case !anonymous && newID != newModel:
-		// A server may give each choice, or each chunk, an id of its own.
-	case d.HasFinish(), !hasOutput && d.Usage.Output.N > 0:
+		d.adoptNames(len(n.own.id)+len(n.own.model) > 0)
+	case d.HasFinish():
 		d.adoptNames(false) // some servers name the reply only at its end
-	case !hasOutput:
-		d.Deltas = d.Deltas[:0]
-	case !n.restarted: // only once, so that names that keep changing do not erase the reply
+	case len(d.Deltas) > 0 && (hasOutput || d.Deltas[0].Opens && len(n.own.id) == 0) && n.mayBeBanner(d.reply.request.Model):
 		d.adoptNames(true)
-		n.restarted = true
+		n.restarted, d.thinkTags = true, nil
+	case !hasOutput && n.isForeign():
+		d.Deltas = d.Deltas[:0]
 	}
-	n.sawOutput = n.sawOutput || hasOutput
+	n.sawOutput, n.sawAnswer = n.sawOutput || hasOutput, n.sawAnswer || hasOutput && d.Deltas[0].Answer > 0
 
 	r := d.reply
 	if (r.ID == "" || r.Model == "") && !d.Failed {

@@ -17,9 +17,10 @@ var finishes = func() map[string]wire.Finish {
 		wire.Succeeded: {
 			// The model ended its text.
 			"stop", "end_turn", "stop_sequence", "eos", "eos_token", "word", "complete", "completed",
+			"end", "finished", "normal", "stop_word",
 			// It reached a limit.
 			"length", "max_tokens", "max_output_tokens", "model_length", "model_context_window_exceeded", "limit",
-			"incomplete", "repetition", "max_messages", "reasoning_deadline_exceeded",
+			"max_length", "token_limit", "incomplete", "repetition", "max_tool_calls", "max_messages", "reasoning_deadline_exceeded",
 			// It is the client's turn.
 			"tool_calls", "tool_call", "tool_use", "function_call", "requires_action",
 			"pause_turn", "compaction", "continuation", "steered",
@@ -51,7 +52,7 @@ func (d *document) readReason(v value) finishReason {
 	}
 	if !v.IsString(d.lastReason.word) {
 		word := clip(v.Str(), maxReasonBytes)
-		finish, known := finishes[strings.ToLower(word)]
+		finish, known := finishes[strings.ReplaceAll(strings.ToLower(word), "-", "_")]
 		if !known {
 			finish = wire.Failed
 		}

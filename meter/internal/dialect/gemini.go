@@ -85,27 +85,33 @@ var geminiPart = merged(notOutput(
 type geminiState struct {
 	// thought says that the current part is reasoning. It may follow the part's text.
 	thought bool
-	// answer is that of the earlier parts of the candidate at deltas.
-	answer, deltas int
+	// answered says that any part of the reply has not been.
+	answered bool
+	// answer is the bytes of answer in the earlier parts of a candidate, and candidate is
+	// its place in the event.
+	answer, candidate int
 }
 
-func (s *geminiState) endDocument() { *s = geminiState{} }
+func (s *geminiState) endDocument() { *s = geminiState{answered: s.answered} }
 
 func endGeminiPart(d *document) {
 	s, c := stateOf[geminiState](d), &d.delta
-	if s.deltas != len(d.Deltas) {
-		s.answer, s.deltas = 0, len(d.Deltas)
+	if s.candidate != len(d.Deltas) {
+		s.answer, s.candidate = 0, len(d.Deltas)
 	}
 	if s.thought {
 		c.Reasoning, c.Answer = c.Reasoning+c.Answer-s.answer, s.answer
 	}
-	s.thought, s.answer = false, c.Answer
+	s.thought, s.answer, s.answered = false, c.Answer, s.answered || c.Answer > 0
 }
 
 func afterGeminiDocument(d *document) {
 	if u := &d.Usage; *u != (wire.Usage{}) {
 		// Thinking is counted apart. The total cannot give it, since that has tools' prompts too.
-		u.Output, u.AllChoices = u.Output.Plus(u.Reasoning), true
+		// By itself it is the whole output only until the answer starts.
+		if u.AllChoices = true; u.Output.Known || !stateOf[geminiState](d).answered {
+			u.Output = u.Output.Plus(u.Reasoning)
+		}
 	}
 	// The server has accepted the path's model, so a client cannot make this up.
 	if r := d.reply; r.Model == "" && (d.HasOutput() || d.HasFinish()) {

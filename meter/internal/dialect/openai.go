@@ -35,52 +35,72 @@ var openAIReply = merged(
 
 var openAISchema = compileReply(afterOpenAIDocument, openAIReply)
 
-var openAIChoice = merged(notOutput("stop_reason", "matched_stop", "native_finish_reason"), fields{
+var openAIChoice = merged(notOutput("stop_reason", "matched_stop", "native_finish_reason"), errorObject, fields{
 	"":              {Close: endOpenAIChoice},
 	"index":         {Value: openAIIndex},
 	"finish_reason": reason,
-	"error":         failure, // OpenRouter
 	"token_ids[]":   tokenID,
 	"*":             {Text: unread.Text}, // only strings: the objects here are filter results and the like
 })
 
 var logprob = field{Value: func(d *document, _ value) { d.delta.Logprobs++ }}
 
-// answerSynonym and reasoningSynonym count a member only if no other with the same
-// text has been counted in this delta. Each synonym has a number of its own.
-func answerSynonym(which int) field {
+// A synonym is one of the members that can hold the same text.
+type synonym struct{ _ byte } // it has a size, so that each has an address of its own
+
+// claim reports whether s is the first synonym with text in this delta.
+func (s *synonym) claim(source **synonym) bool {
+	if *source == nil {
+		*source = s
+	}
+	return *source == s
+}
+
+func answerSynonym() field {
+	s := new(synonym)
 	return field{Value: proseOrEmpty.Value, Text: func(d *document, raw []byte) {
-		if d.answerSource == 0 || d.answerSource == which {
-			d.answerSource = which
+		if s.claim(&d.answerSource) {
 			d.addProse(raw)
 		}
 	}}
 }
 
-func reasoningSynonym(which int) field {
+func reasoningSynonym() field {
+	s := new(synonym)
 	return field{Text: func(d *document, raw []byte) {
-		if d.reasoningSource == 0 || d.reasoningSource == which {
-			d.reasoningSource = which
+		if stateOf[openAIState](d).hasReasoning = true; s.claim(&d.reasoningSource) {
+			reasoning.Text(d, raw)
+		}
+	}}
+}
+
+// reasoningRepeat is a synonym that may also repeat earlier events, so it counts only
+// in a reply that has no other.
+func reasoningRepeat() field {
+	s := new(synonym)
+	return field{Text: func(d *document, raw []byte) {
+		if !stateOf[openAIState](d).hasReasoning && s.claim(&d.reasoningSource) {
 			reasoning.Text(d, raw)
 		}
 	}}
 }
 
 type openAIState struct {
-	isOllama bool
+	isOllama, hasReasoning bool
 
 	// Some servers put a count of chunks, or of content blocks, in "index". If one
 	// choice was asked for, every index means that one, until they show otherwise.
 	severalChoices, lastChoiceFinished bool
 	index, lastIndex                   int64
 
-	// message is the choice's "message", and beside what was read of the choice before
-	// it. Once a stream has had deltas, a message only repeats them.
-	message, beside deltaInProgress
-	hasDeltas       bool
+	// A choice's "message" is read apart from the rest, which is set aside meanwhile.
+	// Once a stream has had deltas, a message only repeats them.
+	message, setAside deltaInProgress
+	hasDeltas         bool
 }
 
-func (s *openAIState) endDocument() { s.index, s.message.delta = 0, wire.Delta{} }
+func (s *openAIState) endDocument() { s.endChoice() }
+func (s *openAIState) endChoice()   { s.index, s.message.delta = 0, wire.Delta{} }
 
 func openAIIndex(d *document, v value) {
 	s := stateOf[openAIState](d)
@@ -103,14 +123,14 @@ func endOpenAIChoice(d *document) {
 		d.delta.Index = int(min(s.index, wire.MaxChoices))
 	}
 	d.delta.WholeTokens = s.isOllama
-	s.endDocument()
+	s.endChoice()
 	d.endDelta()
 }
 
 // isAnotherChoice reports whether the text goes on under an index that no count
 // would have: a lower one, or a higher one after a finish.
 func (s *openAIState) isAnotherChoice(delta *wire.Delta) bool {
-	return (delta.HasOutput() || delta.Opens) && (s.index < s.lastIndex || s.index > s.lastIndex && s.lastChoiceFinished)
+	return delta.HasOutput() && (s.index < s.lastIndex || s.index > s.lastIndex && s.lastChoiceFinished)
 }
 
 // asMessage reads a set of fields as the choice's message, apart from its delta.
@@ -118,12 +138,12 @@ func asMessage(set fields) fields {
 	return merged(set, fields{"": {
 		Value: func(d *document, v value) {
 			if v.Kind == jsonscan.Object {
-				stateOf[openAIState](d).beside, d.deltaInProgress = d.deltaInProgress, deltaInProgress{}
+				stateOf[openAIState](d).setAside, d.deltaInProgress = d.deltaInProgress, deltaInProgress{}
 			}
 		},
 		Close: func(d *document) {
 			s := stateOf[openAIState](d)
-			s.message, d.deltaInProgress = d.deltaInProgress, s.beside
+			s.message, d.deltaInProgress = d.deltaInProgress, s.setAside
 		},
 	}})
 }

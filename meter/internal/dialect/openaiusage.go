@@ -1,7 +1,7 @@
 package dialect
 
 import (
-	"strings"
+	"regexp"
 	"time"
 
 	"github.com/tpsproxy/tpsproxy/meter/internal/wire"
@@ -58,7 +58,6 @@ var vllmMetrics = fields{
 
 type usageState struct {
 	total, cacheWrites wire.Count // of the current document
-	isGemini           bool
 }
 
 func (s *usageState) endDocument() { s.total, s.cacheWrites = wire.Count{}, wire.Count{} }
@@ -76,7 +75,7 @@ func settleOpenAIUsage(d *document) {
 		u.Input.N += cache
 	}
 	addUncountedParts(u, s.cacheWrites.N)
-	if n := excess(); n > 0 && u.Input.N > 0 && u.Output.Known && s.isThinking(d, n) {
+	if n := excess(); n > 0 && u.Input.N > 0 && u.Output.Known && isThinking(d, n) {
 		u.Output.N += n
 		u.Reasoning = wire.Count{N: max(u.Reasoning.N, n), Known: true}
 	}
@@ -84,10 +83,9 @@ func settleOpenAIUsage(d *document) {
 
 // isThinking reports whether the reply shows that its total's excess is thinking,
 // which Gemini and xAI leave out of completion_tokens. It does so by a reasoning count
-// of just that size, by its model's name, or by such a total beside streamed text,
-// which is where Gemini puts its usage.
-func (s *usageState) isThinking(d *document, excess int) bool {
-	midStream := d.reply.Streamed() && d.HasOutput() && !d.HasFinish()
-	s.isGemini = s.isGemini || midStream || strings.Contains(strings.ToLower(string(d.names.latest.model)), "gemini")
-	return s.isGemini || d.Usage.Reasoning.N == excess
+// of just that size, or by its model's name.
+func isThinking(d *document, excess int) bool {
+	return d.Usage.Reasoning.N == excess || geminiName.Match(d.names.latest.model)
 }
+
+var geminiName = regexp.MustCompile(`(?i)gemini`)

@@ -27,7 +27,7 @@ type Reply struct {
 func (r *Reply) Open(d *Dialect, request *Request, header http.Header, onEvent func(*wire.Event)) {
 	r.Dialect, r.request, r.parser.doc.reply = d, request, r
 	r.ExpectStream = d.streamsArray || isStreamType(header.Get("Content-Type"))
-	r.AllowText = d.repliesInText && !r.ExpectStream && !request.Stream
+	r.AllowText, r.AskedForStream = d.repliesInText && !r.ExpectStream, request.Stream
 	if d.usageInHeader != nil {
 		r.parser.doc.Usage = d.usageInHeader(header) // it goes out with the first event
 	}
@@ -84,7 +84,7 @@ type scratch struct {
 // for its answer and its reasoning it was taken from.
 type deltaInProgress struct {
 	delta                         wire.Delta
-	answerSource, reasoningSource int
+	answerSource, reasoningSource *synonym
 }
 
 // A state is what one dialect remembers while it reads a reply.

@@ -31,7 +31,7 @@ var responses = &Dialect{
 		identity, under("response", identity),
 		responseSummary, under("response", responseSummary),
 		vllmMetrics, under("response", vllmMetrics), timings,
-		responsesOutput,
+		responsesOutput, under("response", errorObject), fields{"code": errorStatus},
 	),
 }
 
@@ -141,7 +141,7 @@ func responsesType(d *document, v value) {
 	var buf [64]byte
 	name := jsonscan.Unescape(buf[:0], v.Raw)
 	stateOf[responsesState](d).kind = responseKinds[string(name)]
-	d.Unread = d.Unread || bytes.HasSuffix(name, []byte(".delta"))
+	d.Unread = d.Unread || bytes.HasSuffix(name, []byte("delta"))
 	d.Failed = d.Failed || string(name) == "error" || string(name) == "response.failed"
 }
 

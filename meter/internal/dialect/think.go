@@ -15,9 +15,9 @@ const longestThinkTag = len("</seed:think>")
 // isThinkTag reports whether tag opens or closes reasoning.
 func isThinkTag(tag []byte) (opens, closes bool) {
 	switch string(tag) {
-	case "<think>", "<thinking>", "<thought>", "<seed:think>", "[THINK]":
+	case "<think>", "<thinking>", "<thought>", "<reasoning>", "<seed:think>", "[THINK]":
 		return true, false
-	case "</think>", "</thinking>", "</thought>", "</seed:think>", "[/THINK]":
+	case "</think>", "</thinking>", "</thought>", "</reasoning>", "</seed:think>", "[/THINK]":
 		return false, true
 	}
 	return false, false

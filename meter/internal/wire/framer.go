@@ -32,8 +32,9 @@ type Framer struct {
 	// ExpectStream holds until the body shows what it is.
 	ExpectStream bool
 	// AllowText makes any body that does not start as a JSON object a whole reply
-	// in plain text, which is not read.
-	AllowText bool
+	// in plain text, which is not read. With AskedForStream, one that starts as events
+	// do is still read.
+	AllowText, AskedForStream bool
 
 	parser  Parser
 	onEvent func(*Event)
@@ -99,6 +100,9 @@ func (f *Framer) Whole() bool {
 	return !f.Streamed() && (f.documents > 0 || f.events > 0 && f.parser.Status() == jsonscan.Complete)
 }
 
+// HasContent reports whether the body has had more than white space and comments.
+func (f *Framer) HasContent() bool { return f.documents > 0 || f.sawOther }
+
 // IsText reports whether the reply is the plain text that AllowText allows.
 func (f *Framer) IsText() bool { return f.isText }
 
@@ -140,11 +144,11 @@ func (f *Framer) frameDocuments(p []byte) (rest []byte) {
 			case c <= ' ' || sse.InByteOrderMark(c):
 				p = p[1:]
 				continue
-			case f.AllowText && c != '{':
+			case f.AllowText && c != '{' && (!f.AskedForStream || c != 'd' && c != 'e' && c != ':'):
 				f.isText = true
 				return nil
 			case c == ':' || 'a' <= c && c <= 'z': // a comment, or a field's name
-				f.serverSent = true
+				f.serverSent, f.AllowText = true, false
 				return p
 			case c == '{':
 				f.beginBareDocument()
@@ -153,7 +157,7 @@ func (f *Framer) frameDocuments(p []byte) (rest []byte) {
 		p = p[f.parser.Scan(p):]
 		if status := f.parser.Status(); status != jsonscan.Partial {
 			f.skippingLine = status == jsonscan.Malformed
-			f.endDocument()
+			f.closeDocument()
 		}
 	}
 	return nil
@@ -179,9 +183,9 @@ func (f *Framer) frameSSE(p []byte) {
 		case piece.Failed:
 			f.Emit(&Event{Failed: true})
 		case piece.Ends == sse.Blank:
-			f.endDocument()
+			f.closeDocument()
 		case piece.Ends == sse.Data && f.parser.Status() == jsonscan.Complete:
-			f.endDocument() // some servers leave out the blank line
+			f.closeDocument() // some servers leave out the blank line
 		case piece.Ends == sse.Data:
 			f.parser.Scan(lineFeed)
 		case piece.Ends == sse.Other && !f.Streamed():
@@ -190,8 +194,8 @@ func (f *Framer) frameSSE(p []byte) {
 	}
 }
 
-// endDocument drops whatever is left of the current document.
-func (f *Framer) endDocument() {
+// closeDocument drops whatever is left of the current document.
+func (f *Framer) closeDocument() {
 	switch f.parser.Status() {
 	case jsonscan.Empty:
 		return
