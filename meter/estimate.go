@@ -88,10 +88,11 @@ func (b *recordBuilder) estimateInput(count tokenCounter) int {
 // the model's profile, then the events, and last the tokenizer.
 func (b *recordBuilder) estimateOutput(count tokenCounter) int {
 	s, t := b.stream, &b.stream.text
+	if b.Streamed && slices.ContainsFunc(s.choices, func(c choice) bool { return c.usage.Output.N > 0 }) {
+		return max(s.liveTokens(), b.counts.output.N)
+	}
 	tokens := float64(t.exactTokens+t.oneWordEvents()) + t.features[heldStepCount]
 	switch {
-	case b.Streamed && slices.ContainsFunc(s.choices, func(c choice) bool { return c.usage.Output.N > 0 }):
-		tokens = float64(s.liveTokens())
 	case b.profileEstimate > 0:
 		tokens = b.profileEstimate
 	case t.manyWordEvents() == 0:
@@ -101,6 +102,9 @@ func (b *recordBuilder) estimateOutput(count tokenCounter) int {
 	default:
 		all, _ := b.countOutput(count)
 		tokens = max(float64(all), tokens+float64(t.manyWordEvents()))
+	}
+	if s.reasoningDeltas == 0 {
+		tokens += float64(b.counts.reasoning.N) // it was counted, and not shown
 	}
 	return max(int(math.Round(tokens)), b.counts.output.N)
 }

@@ -29,6 +29,7 @@ func fillerTrials() map[string]trial {
 		"a banner, a role and one event": {
 			reply(banner("", "content"), once(3.2, role, chunk(choice(0, `"content":"Yes"`, `"stop"`)))), "ttft_s=3.2 output_tokens=1",
 		},
+		"a banner and one event":         {reply(banner("", "reasoning_content"), once(3.2, chunk(choice(0, `"content":"Yes"`, `"stop"`)))), "ttft_s=3.2 output_tokens=1"},
 		"a banner, a role and a hang":    {reply(banner("", "content"), once(3.2, role)).abandoned(9), "ttft_s=- slo_ttft=missed output_tokens=-"},
 		"a banner with the model's name": {reply(banner(`"model":"m",`, "reasoning_content"), engine(finish)), want},
 		"a banner, then think tags": {

@@ -13,10 +13,11 @@ type choiceEnd struct {
 	// order is how many choices had finished before it.
 	order int
 
-	// retracted says that output once followed a finish. From then on, a success that
-	// comes with text is doubted until the stream ends, as the server may send one with
+	// retracted says that output once followed a finish. From then on, one that comes
+	// with text is only doubted until the stream ends, as the server may send one with
 	// every token.
-	retracted, doubted bool
+	retracted bool
+	doubted   wire.Finish
 }
 
 func (e *choiceEnd) finished() bool { return e.finish != wire.Unfinished }
@@ -44,8 +45,8 @@ func (s *stream) addFinish(c *choice, delta *wire.Delta) {
 		if delta.Finish > c.finish || c.reason == "" && delta.Finish == c.finish {
 			c.finish, c.reason = delta.Finish, delta.Reason
 		}
-	case c.retracted && delta.Finish == wire.Succeeded && delta.HasOutput():
-		c.doubted, c.reason = true, delta.Reason
+	case c.retracted && delta.HasOutput():
+		c.doubted, c.reason = delta.Finish, delta.Reason
 	default:
 		s.setFinish(c, delta.Finish, delta.Reason)
 		s.timeEndToken(c)
@@ -53,14 +54,17 @@ func (s *stream) addFinish(c *choice, delta *wire.Delta) {
 }
 
 func (s *stream) setFinish(c *choice, finish wire.Finish, reason string) {
-	c.finish, c.reason, c.order, c.doubted = finish, reason, s.finishedChoices, false
+	c.finish, c.reason, c.order, c.doubted = finish, reason, s.finishedChoices, wire.Unfinished
 	s.finishedChoices++
 }
 
 // retractFinish is called for each output, since a finish that output follows was none.
-// A success is only doubted after one such event, which may be a gateway's last word.
+// It is only doubted after one such event, which may be a gateway's last word.
 func (s *stream) retractFinish(c *choice) {
-	if c.doubted = c.finish == wire.Succeeded && c.outputDeltas > 0; c.finished() {
+	if c.doubted = wire.Unfinished; c.outputDeltas > 0 {
+		c.doubted = c.finish
+	}
+	if c.finished() {
 		s.finishedChoices--
 		c.retracted = true
 		c.laterEmpty, c.endStep = c.laterEmpty+c.endStep, 0
@@ -71,8 +75,8 @@ func (s *stream) retractFinish(c *choice) {
 // acceptDoubtedFinishes is called at the terminator, or at a clean close.
 func (s *stream) acceptDoubtedFinishes() {
 	for i := range s.choices {
-		if c := &s.choices[i]; c.doubted {
-			s.setFinish(c, wire.Succeeded, c.reason)
+		if c := &s.choices[i]; c.doubted != wire.Unfinished {
+			s.setFinish(c, c.doubted, c.reason)
 		}
 	}
 }

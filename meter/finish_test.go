@@ -70,6 +70,9 @@ func TestAFinishThatOutputFollows(t *testing.T) {
 		"a terminator that text follows": {reply(once(1, word, finish, done), repeat(10, 1.1, 2, word)).abandoned(21), "outcome=client_abort"},
 		"a gateway's last word":          {reply(closing(repeat(11, 1, 2, word), finish, text(`\n`), done)), "outcome=ok finish_reason=stop"},
 		"with the role, then a hang":     {reply(once(0, chunk(choice(0, `"role":"assistant"`, `"stop"`)))).abandoned(30), "outcome=client_abort slo_ttft=missed"},
+		"a new word, then a hang":        {reply(repeat(11, 1, 2, ending("generating"))).abandoned(21), "outcome=client_abort"},
+		"a new word, then the true one":  {reply(repeat(10, 1, 1.9, ending("generating")), once(2, ending("stop"))), "outcome=ok finish_reason=stop"},
+		"a failure, and its message":     {reply(closing(repeat(11, 1, 2, word), chunk(choice(0, "", `"error"`)), text("[failed]"), done)), "outcome=upstream_error"},
 		"the word null":                  {reply(repeat(10, 1, 1.9, ending("null")), once(2, ending("length"))), "outcome=ok finish_reason=length output_tps=10"},
 		"the word null, then a hang":     {reply(repeat(11, 1, 2, ending("null"))).abandoned(21), "outcome=client_abort finish_reason=-"},
 	})

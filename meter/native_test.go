@@ -153,6 +153,11 @@ func geminiTrials() map[string]trial {
 			stream("", once(1, sse(0, `{"candidates":[{"content":{"parts":[`+answer+`]}}],"usageMetadata":{"thoughtsTokenCount":300}}`)), objects(stop, 300, sse)[1:]),
 			"output_tokens=355 output_tps=50",
 		},
+		"only the thinking, ever": {
+			stream("", closing(repeat(11, 1, 2, sse(0, `{"candidates":[{"content":{"parts":[`+answer+`]}}],"usageMetadata":{"thoughtsTokenCount":300}}`)),
+				sse(0, `{"candidates":[{"finishReason":"STOP"}]}`))),
+			"output_tokens=355 token_source=estimate output_tps=50",
+		},
 		"a summary of it":  {stream("", summary, objects(stop, 500, sse)), want + "output_tokens=555 ttft_s=0.5 output_tps~50"},
 		"cut":              {stream("", objects("", 0, sse)), "outcome=truncated output_tps=50"},
 		"abandoned":        {stream(jsonType, objects("", 0, array)).abandoned(2), "outcome=client_abort output_tokens=55 output_tps=50"},

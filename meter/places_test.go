@@ -88,6 +88,9 @@ func TestEveryPlaceOfACount(t *testing.T) {
 			}), finish)),
 			"output_tokens=41 reasoning_tokens=- output_tps=40",
 		},
+		"as much reasoning as cache": {
+			with(`"usage":{"prompt_tokens":200,"completion_tokens":41,"total_tokens":341,"cached_tokens":100,"reasoning_tokens":100}`), "input_tokens=200 output_tokens=141",
+		},
 		"reasoning beside the sum": {
 			with(counts(9, 41, `,"completion_tokens_details":{"reasoning_tokens":300}`)), "output_tokens=341 reasoning_tokens=300 output_tps=40",
 		},

@@ -124,9 +124,8 @@ func count(place func(*document) *wire.Count) field {
 	}}
 }
 
-// addUncountedParts adds the cached input and the reasoning to a count that is too
-// small to have had them in it.
-func addUncountedParts(u *wire.Usage, cacheWrites int) {
+// addUncountedCache adds the cached input to a count that is too small to have had it.
+func addUncountedCache(u *wire.Usage, cacheWrites int) {
 	switch {
 	case !u.Input.Known:
 	case u.Cached.N > u.Input.N:
@@ -134,7 +133,12 @@ func addUncountedParts(u *wire.Usage, cacheWrites int) {
 	case u.Cached.N+cacheWrites > u.Input.N:
 		u.Input.N += cacheWrites
 	}
-	if u.Output.Known && u.Reasoning.N > u.Output.N {
+}
+
+// addUncountedReasoning does the same for the output. An output of 0 is left for the
+// stream to check.
+func addUncountedReasoning(u *wire.Usage) {
+	if u.Output.N > 0 && u.Reasoning.N > u.Output.N {
 		u.Output.N += u.Reasoning.N
 	}
 }

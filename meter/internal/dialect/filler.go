@@ -60,7 +60,7 @@ func screenFiller(d *document) {
 	case bytes.Equal(n.latest.id, n.own.id) && bytes.Equal(n.latest.model, n.own.model), d.Failed:
 	case !n.sawOutput:
 		d.adoptNames(len(n.own.id)+len(n.own.model) > 0)
-	case d.HasFinish():
+	case d.HasFinish() && (n.sawAnswer || !hasOutput || len(n.latest.id) == 0):
 		d.adoptNames(false) // some servers name the reply only at its end
 	case len(d.Deltas) > 0 && (hasOutput || d.Deltas[0].Opens && len(n.own.id) == 0) && n.mayBeBanner(d.reply.request.Model):
 		d.adoptNames(true)

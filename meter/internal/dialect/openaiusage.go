@@ -37,11 +37,8 @@ var usageObject = merged(secondsSpent, fields{
 	"cached_tokens":                       cachedTokens, // Moonshot
 	"cache_read_input_tokens":             cachedTokens, // gateways in front of Anthropic
 
-	"cache_creation_input_tokens":              cacheWriteTokens,
-	"prompt_tokens_details.cache_write_tokens": cacheWriteTokens,
+	"cache_creation_input_tokens": count(func(d *document) *wire.Count { return &stateOf[usageState](d).cacheWrites }),
 })
-
-var cacheWriteTokens = count(func(d *document) *wire.Count { return &stateOf[usageState](d).cacheWrites })
 
 // secondsSpent is how Groq and Cerebras give their own times.
 var secondsSpent = fields{
@@ -71,10 +68,11 @@ func settleOpenAIUsage(d *document) {
 	}
 	s := stateOf[usageState](d)
 	excess := func() int { return s.total.N - u.Input.N - u.Output.N }
+	addUncountedReasoning(u)
 	if cache := u.Cached.N + s.cacheWrites.N; u.Input.Known && excess() == cache {
 		u.Input.N += cache
 	}
-	addUncountedParts(u, s.cacheWrites.N)
+	addUncountedCache(u, s.cacheWrites.N)
 	if n := excess(); n > 0 && u.Input.N > 0 && u.Output.Known && isThinking(d, n) {
 		u.Output.N += n
 		u.Reasoning = wire.Count{N: max(u.Reasoning.N, n), Known: true}

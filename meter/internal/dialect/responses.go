@@ -161,7 +161,8 @@ func afterResponsesDocument(d *document) {
 	if s.background && s.running && !d.reply.Streamed() {
 		d.succeed() // the client asked only to have the work started
 	}
-	addUncountedParts(&d.Usage, 0)
+	addUncountedCache(&d.Usage, 0)
+	addUncountedReasoning(&d.Usage)
 	useTimings(d)
 	d.endDelta()
 }
