@@ -143,7 +143,10 @@ func TestEventsThatCannotBeRead(t *testing.T) {
 				event("message_delta", `"delta":{"stop_reason":"end_turn"},"usage":{"output_tokens":80},`)).to("/v1/messages"),
 			noTTFT,
 		},
-		"ollama":              {before(ollamaLine("musing", " hm"), ollamaLine("content", " word"), `{"done":true,"eval_count":80}`).to("/api/chat"), noTTFT},
+		"ollama": {before(ollamaLine("musing", " hm"), ollamaLine("content", " word"), `{"done":true,"eval_count":80}`).to("/api/chat"), noTTFT},
+		"responses, only in a finished item": {
+			reply(once(1, event("response.output_item.done", `"item":{"content":[{"text":" hm hm"}]},`)), closing(repeat(40, 1.2, 2, outputs), completed)).to("/v1/responses"), noTTFT,
+		},
 		"one that holds many": {reply(once(.2, novel), closing(repeat(40, 1, 2, word), finish, usage(9, 80))), noTTFT},
 		"after the first output": {
 			reply(repeat(40, 1, 2, word), closing(repeat(40, 2, 3, novel), finish, usage(9, 80))), none + "ttft_s=1 time_to_answer_s=1",

@@ -48,7 +48,9 @@ var responsesOutput = fields{
 		d.addProse(raw)
 	}},
 	// The start of a shell command comes in an event of its own.
-	"command": answer,
+	"command":             answer,
+	"item.content[].text": itemText,
+	"item.summary[].text": itemText,
 	"item.name": {Value: func(d *document, v value) {
 		// Two events repeat the name, so it is kept out of the sample.
 		if v.Kind == jsonscan.String && len(v.Raw) > 0 {
@@ -69,6 +71,10 @@ var responsesOutput = fields{
 		}
 	}},
 }
+
+// itemText repeats an item's deltas. If there have been none, it was made at a time
+// that is not known.
+var itemText = field{Text: func(d *document, _ []byte) { d.Unread = d.Unread || !stateOf[responsesState](d).sawOutput }}
 
 var responseSummary = fields{
 	"status": {Value: func(d *document, v value) {
@@ -109,9 +115,11 @@ const (
 type responsesState struct {
 	kind                responseKind
 	running, background bool
+	// sawOutput alone holds for the whole reply.
+	sawOutput bool
 }
 
-func (s *responsesState) endDocument() { *s = responsesState{} }
+func (s *responsesState) endDocument() { *s = responsesState{sawOutput: s.sawOutput} }
 
 var responseKinds = map[string]responseKind{
 	"response.output_text.delta":                     answerKind,
@@ -161,6 +169,7 @@ func afterResponsesDocument(d *document) {
 	if s.background && s.running && !d.reply.Streamed() {
 		d.succeed() // the client asked only to have the work started
 	}
+	s.sawOutput = s.sawOutput || c.HasOutput()
 	addUncountedCache(&d.Usage, 0)
 	addUncountedReasoning(&d.Usage)
 	useTimings(d)
