@@ -105,13 +105,14 @@ func fuzzDialect(f *testing.F, d *Dialect, modelPath, inputPath string, seeds ..
 			failed bool
 		)
 		r.Open(d, new(Request), nil, func(e *wire.Event) { usage, failed = e.Usage, e.Failed })
-		if r.Write(document); !r.Whole() {
+		r.Write(document)
+		if r.Close(true); !r.Whole() {
 			t.Fatal("valid JSON was not read to its end")
 		}
 		root := tree(document)
 		model, _ := as[string](root.at(modelPath))
 		nested := cmp.Or(string(root.at("message.model")), string(root.at("response.model"))) != ""
-		if r.Model != clip(model, maxNameBytes) && !nested && !failed && !r.Streamed() && modelPath != "" {
+		if r.Model != clip(model, maxNameBytes) && !nested && !failed && modelPath != "" {
 			t.Errorf("model is %q, want %q", r.Model, model)
 		}
 		// Synonyms and cache counts may raise the input.
