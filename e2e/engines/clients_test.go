@@ -235,12 +235,7 @@ func (u *user) post(t *testing.T, path, body string) string {
 }
 
 // native posts to an engine's own route, and reads the reply's last document.
-func native[T any](t *testing.T, u *user, path, body string) (last T) {
+func native[T any](t *testing.T, u *user, path, body string) T {
 	t.Helper()
-	text := u.post(t, path, body)
-	lines := strings.Split(strings.TrimSpace(text), "\n")
-	if err := json.Unmarshal([]byte(strings.TrimPrefix(lines[len(lines)-1], "data: ")), &last); err != nil {
-		t.Fatalf("%v in %s", err, text)
-	}
-	return last
+	return last(documents[T](t, u.post(t, path, body)))
 }

@@ -26,7 +26,7 @@ type pythonUser struct {
 }
 
 func newPythonUser(t *testing.T, engine *rig.Engine) pythonUser {
-	return pythonUser{user: newUser(t, engine.URL, rig.SmolLM, "none", "-ask-usage"), engine: engine}
+	return pythonUser{user: newUser(t, engine.URL, engine.Model, "none", "-ask-usage"), engine: engine}
 }
 
 // checkAgainstMetrics has send make one request, whose counts must be what the
@@ -49,6 +49,26 @@ func (u pythonUser) checkAgainstMetrics(t *testing.T, endpoint string, send func
 	})
 	input, output = u.engine.Metric(t, "prompt_tokens_total")-input, u.engine.Metric(t, "generation_tokens_total")-output
 	return u.checkCounts(t, endpoint, int64(input/prompts), int64(output))
+}
+
+// awaitCounters has send make one request and say what the engine's counters
+// must rise by, which they may do a moment after the reply has gone out.
+func (u pythonUser) awaitCounters(t *testing.T, send func() usage) {
+	t.Helper()
+	before := u.counters(t)
+	want := send()
+	rig.Eventually(t, 10*time.Second, func() error {
+		now := u.counters(t)
+		if got := (usage{now.Input - before.Input, now.Output - before.Output}); got != want {
+			return fmt.Errorf("the engine's counters rose by %+v, want %+v", got, want)
+		}
+		return nil
+	})
+}
+
+func (u pythonUser) counters(t *testing.T) usage {
+	t.Helper()
+	return usage{int64(u.engine.Metric(t, "prompt_tokens_total")), int64(u.engine.Metric(t, "generation_tokens_total"))}
 }
 
 func (u pythonUser) checkCall(t *testing.T, c call) (items []item, r meter.Record) {

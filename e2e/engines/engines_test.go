@@ -36,6 +36,7 @@ func TestLlamaCpp(t *testing.T) {
 	u := newUser(t, rig.StartLlamaCpp(t, 2), rig.TinyModel, "none", "-ask-usage")
 	u.tryAnyModel(t)
 	u.tryTinyModel(t)
+	u.tryThinkTags(t)
 
 	t.Run("native", func(t *testing.T) {
 		own := native[timings](t, u, "/completion", `{"prompt":"Greet me.","stream":true}`).Timings
@@ -122,6 +123,7 @@ func TestOllama(t *testing.T) {
 	})
 	u.tryAnyModel(t)
 	u.tryTinyModel(t)
+	u.tryThinkingWithFormat(t)
 	u.tryAskingForUsage(t)
 }
 

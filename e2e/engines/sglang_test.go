@@ -14,6 +14,7 @@ func TestSGLang(t *testing.T) {
 	u.tryAnyModel(t)
 	u.tryAskingForUsage(t)
 	u.tryCalls(t)
+	u.tryScoringByGenerator(t, "/v1/score")
 
 	t.Run("a cache miss, which it leaves out", func(t *testing.T) {
 		c := completionCall(strings.Join(rig.Passages(t, "code"), "\n"), counted+`"max_tokens":2`)
@@ -28,4 +29,7 @@ func TestSGLang(t *testing.T) {
 			t.Errorf("want some cached_tokens for the hit; the record is %s", describe(hit))
 		}
 	})
+
+	u.tryGenerate(t)
+	u.tryGenerateFailures(t)
 }

@@ -15,11 +15,14 @@ import (
 )
 
 func TestVLLM(t *testing.T) {
-	u := newPythonUser(t, rig.StartVLLM(t))
+	u := newPythonUser(t, rig.StartVLLM(t, "--enable-scale-out"))
 	u.tryAnyModel(t)
 	u.tryAskingForUsage(t) // from here on the proxy asks
 
 	u.tryCalls(t)
+	u.tryTokenRoute(t)
+	u.tryChatBatch(t)
+	u.tryScoringByGenerator(t, "/generative_scoring")
 
 	t.Run("python/a tool call", func(t *testing.T) {
 		items, r := u.checkCall(t, chatCall("What is the weather in Rio?", streamed+rig.ToolCall))

@@ -23,13 +23,15 @@ func writeTinyModel(t testing.TB) (dir string) {
 }
 
 // StartLlamaCpp runs llama-server with so many slots, and returns its URL.
-func StartLlamaCpp(t testing.TB, slots int) string {
+func StartLlamaCpp(t testing.TB, slots int, flags ...string) string {
 	t.Helper()
 	program, addr := Tool(t, "llama-server"), FreeAddr(t)
 	host, port, _ := net.SplitHostPort(addr)
-	Start(t, exec.Command(program, "-m", filepath.Join(writeTinyModel(t), "tiny.gguf"), "--alias", TinyModel,
+	Start(t, exec.Command(program, append([]string{
+		"-m", filepath.Join(writeTinyModel(t), "tiny.gguf"), "--alias", TinyModel,
 		"--host", host, "--port", port, "-t", "1", "-np", strconv.Itoa(slots), "-c", strconv.Itoa(max(4096, 512*slots)),
-		"--metrics", "--offline", "--no-ui"))
+		"--metrics", "--offline", "--no-ui",
+	}, flags...)...))
 	AwaitOK(t, "http://"+addr+"/health")
 	return "http://" + addr
 }

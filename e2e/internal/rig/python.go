@@ -10,13 +10,26 @@ import (
 	"time"
 )
 
-// SmolLM is the name under which vLLM and SGLang serve SmolLM2-135M-Instruct.
-const SmolLM = "smollm2"
+// The names under which vLLM and SGLang serve the models that .ci/tools downloads.
+const (
+	SmolLM   = "smollm2"  // SmolLM2-135M-Instruct
+	Reranker = "reranker" // ms-marco-MiniLM-L6-v2, a cross-encoder
+	Whisper  = "whisper"  // whisper-tiny
+)
 
-// ModelDir returns the directory that holds it.
+// ModelDir returns the directory that holds SmolLM.
 func ModelDir(t testing.TB) string {
 	t.Helper()
-	return filepath.Join(filepath.Dir(Tool(t, "vllm")), "..", "model")
+	return downloaded(t, "model")
+}
+
+func downloaded(t testing.TB, name string) (dir string) {
+	t.Helper()
+	dir = filepath.Join(filepath.Dir(Tool(t, "vllm")), "..", name)
+	if _, err := os.Stat(filepath.Join(dir, ".complete")); err != nil {
+		notInstalled(t, dir)
+	}
+	return dir
 }
 
 // Python returns a command for a program of vLLM's Python environment.
@@ -38,13 +51,13 @@ func pythonCommand(t testing.TB, path string, args ...string) *exec.Cmd {
 // An Engine is a running vLLM or SGLang.
 type Engine struct {
 	*Process
-	URL          string
+	URL, Model   string
 	metricPrefix string
 }
 
-func startEngine(t testing.TB, cmd *exec.Cmd, addr, metricPrefix string) *Engine {
+func startEngine(t testing.TB, cmd *exec.Cmd, addr, model, metricPrefix string) *Engine {
 	t.Helper()
-	e := &Engine{Start(t, cmd), "http://" + addr, metricPrefix}
+	e := &Engine{Start(t, cmd), "http://" + addr, model, metricPrefix}
 	Eventually(t, 5*time.Minute, func() error {
 		select {
 		case <-e.exited:

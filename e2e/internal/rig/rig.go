@@ -36,13 +36,18 @@ func Tool(t testing.TB, name string) string {
 	}
 	path, err := exec.LookPath(name)
 	if err != nil {
-		stop := t.Skipf
-		if os.Getenv("CI") != "" {
-			stop = t.Fatalf
-		}
-		stop("%s is not installed: run .ci/tools", name)
+		notInstalled(t, name)
 	}
 	return path
+}
+
+func notInstalled(t testing.TB, name string) {
+	t.Helper()
+	stop := t.Skipf
+	if os.Getenv("CI") != "" {
+		stop = t.Fatalf
+	}
+	stop("%s is not installed: run .ci/tools", name)
 }
 
 // Build compiles a package, given from the directory of its module, and returns

@@ -19,5 +19,5 @@ func StartSGLang(t testing.TB) *Engine {
 		"PYTHONPATH="+filepath.Join(Root(), "e2e", "internal", "rig", "sglang"), "PYTHONDONTWRITEBYTECODE=1",
 		// PyTorch would otherwise listen on every interface, for processes to find each other.
 		"SGLANG_DISTRIBUTED_INIT_METHOD_OVERRIDE=file://"+filepath.Join(t.TempDir(), "rendezvous"))
-	return startEngine(t, cmd, addr, "sglang:")
+	return startEngine(t, cmd, addr, SmolLM, "sglang:")
 }
