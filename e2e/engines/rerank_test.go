@@ -2,7 +2,6 @@ package engines
 
 import (
 	"net/http"
-	"strings"
 	"testing"
 
 	"github.com/tpsproxy/tpsproxy/e2e/internal/rig"
@@ -34,7 +33,7 @@ func TestVLLMWithAReranker(t *testing.T) {
 		u.post(t, "/rerank", `{"query":"Which is a colour?"}`)
 		checkResult(t, u.record(t), "rerank", http.StatusBadRequest, meter.OutcomeClientError)
 	})
-	t.Run("no series of speed", u.checkNoSpeedSeries)
+	t.Run("no speed in the metrics", u.checkNoSpeed)
 }
 
 func TestLlamaCppAsAReranker(t *testing.T) {
@@ -54,7 +53,7 @@ func TestLlamaCppAsAReranker(t *testing.T) {
 			}
 		})
 	}
-	t.Run("no series of speed", u.checkNoSpeedSeries)
+	t.Run("no speed in the metrics", u.checkNoSpeed)
 }
 
 // tryScoringByGenerator has a model that generates give the odds of two tokens.
@@ -109,8 +108,8 @@ var speedHistograms = []string{
 	"tpsproxy_time_to_first_token_seconds", "tpsproxy_time_per_output_token_seconds", "tpsproxy_inter_token_latency_seconds",
 }
 
-// checkNoSpeedSeries is for a proxy that has seen nothing but scoring.
-func (u *user) checkNoSpeedSeries(t *testing.T) {
+// checkNoSpeed is for a proxy that has seen nothing but scoring.
+func (u *user) checkNoSpeed(t *testing.T) {
 	var input int
 	for _, r := range u.proxy.Records(t, u.sent) {
 		if r.InputTokens != nil {
@@ -122,8 +121,8 @@ func (u *user) checkNoSpeedSeries(t *testing.T) {
 		t.Errorf("tpsproxy_input_tokens_total is %v, want the records' %d", got, input)
 	}
 	for _, name := range speedHistograms {
-		if strings.Contains(scrape, name+"_count") {
-			t.Errorf("the scrape has series of %s, with %v values; want no series", name, rig.Sum(t, scrape, name+"_count"))
+		if n := rig.Sum(t, scrape, name+"_count"); n != 0 {
+			t.Errorf("%s has %v values, want none", name, n)
 		}
 	}
 }
