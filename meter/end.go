@@ -12,10 +12,7 @@ func (x *Exchange) publishRecord(cause error, at time.Time) {
 	m, end := x.meter, at.Sub(x.arrived)
 	x.uploadWait = min(x.uploadWait, end)
 	unreadBody := !x.request.Over()
-	x.request.Close()
-	if x.reply.Close(cause == nil); cause == nil {
-		x.stream.acceptDoubtedFinishes()
-	}
+	m.recoverPanic(func() { x.closeBodies(cause == nil) })
 	outcome := x.outcome(cause)
 	if x.dialect == nil && x.route.Dialect != nil && x.route.Endpoint != "" && unreadBody && outcome == OutcomeUpstreamError {
 		x.setDialect(x.route.Dialect) // so that an outage shows among the generation requests
@@ -56,6 +53,14 @@ func (x *Exchange) publishRecord(cause error, at time.Time) {
 		x.profile = m.profileOf(r.Model)
 	}
 	x.buildAndPublish(newRecordBuilder(r, facts, x.profile, m.cfg.CommonTokenizer), at)
+}
+
+// closeBodies ends the reading. clean says that the reply came to its proper end.
+func (x *Exchange) closeBodies(clean bool) {
+	x.request.Close()
+	if x.reply.Close(clean); clean {
+		x.stream.acceptDoubtedFinishes()
+	}
 }
 
 // repliedAsAnotherService reports whether a 2xx reply showed nothing of the API. A 200

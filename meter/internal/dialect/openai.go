@@ -21,7 +21,7 @@ var openAIReply = merged(
 	chunkIdentity, timings, openAIUsageFields, errorDetails,
 	under("choices[]", merged(openAIChoice, chatChoice, completionChoice)),
 	fields{
-		// Older vLLM and its derivatives do not wrap their errors' details.
+		// Older vLLM and its derivatives do not wrap their errors, so errorDetails is here too.
 		"object": {Once: true, Value: func(d *document, v value) {
 			d.Failed = d.Failed || len(v.Raw) == len("error") && v.IsString("error")
 		}},
