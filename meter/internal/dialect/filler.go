@@ -19,7 +19,7 @@ var chunkIdentity = fields{
 func chunkName(place func(*rawNames) *[]byte) field {
 	return field{Once: true, Value: func(d *document, v value) {
 		if name := place(&d.names.latest); v.Kind == jsonscan.String && len(v.Raw) > 0 {
-			*name = append((*name)[:0], v.Raw...)
+			*name, d.names.mayDiffer = append((*name)[:0], v.Raw...), true
 		}
 	}}
 }
@@ -30,7 +30,9 @@ type rawNames struct{ id, model []byte }
 type chunkNames struct {
 	// latest is the last names that any chunk had, and own those of the chunks that
 	// are taken for the reply.
-	latest, own                     rawNames
+	latest, own rawNames
+	// mayDiffer saves comparing them for the events that repeat the names unread.
+	mayDiffer                       bool
 	sawOutput, sawAnswer, restarted bool
 }
 
@@ -56,15 +58,16 @@ func (n *chunkNames) isForeign() bool {
 // an event that is filler, and marks the one that shows earlier events to be so.
 func screenFiller(d *document) {
 	n, hasOutput := &d.names, d.HasOutput()
+	n.mayDiffer = n.mayDiffer && (!bytes.Equal(n.latest.id, n.own.id) || !bytes.Equal(n.latest.model, n.own.model))
 	switch {
-	case bytes.Equal(n.latest.id, n.own.id) && bytes.Equal(n.latest.model, n.own.model), d.Failed:
+	case !n.mayDiffer, d.Failed:
 	case !n.sawOutput:
 		d.adoptNames(len(n.own.id)+len(n.own.model) > 0)
 	case d.HasFinish() && (n.sawAnswer || !hasOutput || len(n.latest.id) == 0):
 		d.adoptNames(false) // some servers name the reply only at its end
 	case len(d.Deltas) > 0 && (hasOutput || d.Deltas[0].Opens && len(n.own.id) == 0) && n.mayBeBanner(d.reply.request.Model):
 		d.adoptNames(true)
-		n.restarted, d.thinkTags = true, nil
+		n.restarted, d.firstTags, d.otherTags = true, thinkScanner{}, nil
 	case !hasOutput && n.isForeign():
 		d.Deltas = d.Deltas[:0]
 	}

@@ -69,7 +69,8 @@ type document struct {
 
 	// What several dialects remember from one document to the next.
 	names      chunkNames
-	thinkTags  []thinkScanner // by choice
+	firstTags  thinkScanner // of choice 0
+	otherTags  []thinkScanner
 	lastReason finishReason
 }
 

@@ -48,20 +48,33 @@ type thinkScanner struct {
 
 // addProse takes a piece of a choice's text, as answer or as reasoning.
 func (d *document) addProse(raw []byte) {
-	for d.delta.Index >= len(d.thinkTags) {
-		d.thinkTags = append(d.thinkTags, thinkScanner{})
-	}
-	t, n := &d.thinkTags[d.delta.Index], d.addText(raw)
+	t, n := d.thinkScannerOf(d.delta.Index), d.addText(raw)
 	if t.phase == answering {
 		d.delta.Answer += n
 		return
 	}
 	for _, c := range raw {
-		if first, size := t.escapes.Next(c); size > 0 {
+		switch first, size := t.escapes.Next(c); {
+		case size == 0:
+		case t.phase == untagged && t.tagLength == 0 && !startsTag(first): // nearly every byte
+			d.delta.Answer, t.last = d.delta.Answer+size, first
+		default:
 			t.add(first, size, &d.delta)
 		}
 	}
 }
+
+func (d *document) thinkScannerOf(choice int) *thinkScanner {
+	if choice == 0 {
+		return &d.firstTags
+	}
+	for choice > len(d.otherTags) {
+		d.otherTags = append(d.otherTags, thinkScanner{})
+	}
+	return &d.otherTags[choice-1]
+}
+
+func startsTag(c byte) bool { return c == '<' || c == '[' }
 
 // add takes the first of size bytes.
 func (t *thinkScanner) add(c byte, size int, delta *wire.Delta) {
@@ -74,7 +87,7 @@ func (t *thinkScanner) add(c byte, size int, delta *wire.Delta) {
 		delta.Answer += size
 	}
 
-	if c == '<' || c == '[' {
+	if startsTag(c) {
 		t.tag[0], t.tagLength = c, 1
 		t.leads, t.quoted = t.phase == beforeText, strings.IndexByte(" `\"'", t.last) >= 0
 	} else if t.tagLength > 0 {
