@@ -242,11 +242,15 @@ func TestTrailers(t *testing.T) {
 
 func TestHEAD(t *testing.T) {
 	f := newFrontFor(t, func(w http.ResponseWriter, _ *http.Request) { w.Header().Set("Content-Length", "123") })
-	for range 2 { // the second on the same connections
-		if got := collect(f.Client().Head(f.URL)); got.header.Get("Content-Length") != "123" || got.body != "" || got.err != nil {
-			t.Errorf("got %v, want a Content-Length of 123, no body and no error", got)
-		}
+	// An HTTP client would discard a body, so the test reads the socket itself.
+	const head = "HEAD / HTTP/1.1\r\nHost: a\r\n"
+	_, from := f.dial(t, head+"\r\n"+head+"Connection: close\r\n\r\n")
+	for range 2 {
+		got := collect(http.ReadResponse(from, &http.Request{Method: http.MethodHead}))
+		checkEqual(t, "the error", got.err, nil)
+		checkEqual(t, "Content-Length", got.header.Get("Content-Length"), "123")
 	}
+	checkEqual(t, "what follows the headers", string(must(io.ReadAll(from))), "")
 }
 
 func TestExpectContinue(t *testing.T) {
