@@ -46,7 +46,7 @@ func planFor(n int) plan {
 		}
 		p.pieces = append(p.pieces, "data: [DONE]\n\n")
 	} else {
-		p.pieces = []string{head, `"choices":[{"message":{"content":"text"}}],`, usage}
+		p.pieces = []string{head, `"choices":[{"message":{"content":"text"},"finish_reason":"stop"}],`, usage}
 	}
 	if chance := random.IntN(20); chance < 2 {
 		p.ending, p.cutAt = clientLeaves+ending(chance), random.IntN(2)

@@ -188,10 +188,15 @@ func (r *run) checkTotals(total, warmUp int) {
 		}
 	}
 	r.t.Logf("outcomes: %v", outcomes)
+	var notOK []int
 	for n, whole := range r.whole {
 		if whole && !ok[fmt.Sprint("r", n)] {
-			r.t.Errorf("request %d was served whole, and has no ok record", n)
+			notOK = append(notOK, n)
 		}
+	}
+	if len(notOK) > 0 {
+		r.t.Errorf("%d requests were served whole and have no ok record. The first, %d, had the reply %q",
+			len(notOK), notOK[0], planFor(notOK[0]).pieces)
 	}
 	if outcomes[meter.OutcomeOK] < *requests/2 || outcomes[meter.OutcomeClientAbort] == 0 || outcomes[meter.OutcomeTruncated] == 0 {
 		r.t.Errorf("the outcomes are %v, want at least %d ok, and some client_abort and truncated", outcomes, *requests/2)
