@@ -32,11 +32,6 @@ var (
 
 	// prose is the reply's own text, which may begin with reasoning in tags.
 	prose = field{Text: (*document).addProse}
-	// proseOrEmpty is for the field that an engine sends empty when a token has
-	// no text to show yet.
-	proseOrEmpty = field{Text: prose.Text, Value: func(d *document, v value) {
-		d.delta.HasText = d.delta.HasText || v.Kind == jsonscan.String
-	}}
 	// unread is a member that may be output. It is the one to give for "*", with an
 	// empty field for each member that is known to be none.
 	unread = field{Source: true, Text: func(d *document, raw []byte) {
@@ -65,6 +60,12 @@ var (
 	outputTokens    = count(func(d *document) *wire.Count { return &d.Usage.Output })
 	reasoningTokens = count(func(d *document) *wire.Count { return &d.Usage.Reasoning })
 )
+
+// markHasText is for a member that an engine sends empty when a token has no text
+// to show yet.
+func markHasText(d *document, v value) {
+	d.delta.HasText = d.delta.HasText || v.Kind == jsonscan.String
+}
 
 func firstName(place func(*Reply) *string) field {
 	return field{Once: true, Value: func(d *document, v value) { setName(place(d.reply), v) }}
@@ -105,8 +106,8 @@ func orUnread(set fields) fields {
 }
 
 // merged joins sets of fields. A later set replaces the fields of an earlier one.
-func merged(sets ...fields) fields {
-	all := fields{}
+func merged[T any](sets ...jsonscan.Fields[T]) jsonscan.Fields[T] {
+	all := jsonscan.Fields[T]{}
 	for _, set := range sets {
 		maps.Copy(all, set)
 	}

@@ -58,7 +58,7 @@ func (s *synonym) claim(source **synonym) bool {
 
 func answerSynonym() field {
 	s := new(synonym)
-	return field{Value: proseOrEmpty.Value, Text: func(d *document, raw []byte) {
+	return field{Value: markHasText, Text: func(d *document, raw []byte) {
 		if s.claim(&d.answerSource) {
 			d.addProse(raw)
 		}

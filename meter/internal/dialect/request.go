@@ -1,7 +1,6 @@
 package dialect
 
 import (
-	"maps"
 	"net/http"
 	"strings"
 
@@ -119,17 +118,13 @@ type (
 // compileRequest builds the schema of a dialect's requests. A later set replaces
 // the fields of an earlier one.
 func compileRequest(sets ...requestFields) *jsonscan.Schema[Request] {
-	all := requestFields{"model": {Value: func(r *Request, v value) { r.Model = clip(v.Str(), maxNameBytes) }}}
-	for _, set := range sets {
-		maps.Copy(all, set)
-	}
+	all := merged(requestFields{"model": {Value: func(r *Request, v value) { r.Model = clip(v.Str(), maxNameBytes) }}}, merged(sets...))
 	members := requestFields{}
 	for path := range all {
 		name := path[:strings.IndexAny(path+".", ".[")]
 		members[name] = recognising(all[name])
 	}
-	maps.Copy(all, members)
-	return jsonscan.Compile(all)
+	return jsonscan.Compile(merged(all, members))
 }
 
 func recognising(f requestField) requestField {

@@ -43,7 +43,7 @@ func inputIsOneTurn(r *Request, v value) {
 
 var responsesOutput = fields{
 	"type": {Value: responsesType},
-	"delta": {Source: true, Value: proseOrEmpty.Value, Text: func(d *document, raw []byte) {
+	"delta": {Source: true, Value: markHasText, Text: func(d *document, raw []byte) {
 		d.Unread = true // unless its type proves to be known
 		d.addProse(raw)
 	}},
