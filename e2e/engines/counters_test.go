@@ -33,7 +33,7 @@ func newPythonUser(t *testing.T, engine *rig.Engine) pythonUser {
 // engine's counters rose by.
 func (u pythonUser) checkAgainstMetrics(t *testing.T, endpoint string, send func()) meter.Record {
 	t.Helper()
-	input, output := u.engine.Metric(t, "prompt_tokens_total"), u.engine.Metric(t, "generation_tokens_total")
+	before := u.counters(t)
 	send()
 	r := u.proxy.Records(t, u.sent+1)[u.sent]
 	prompts := 1
@@ -42,13 +42,13 @@ func (u pythonUser) checkAgainstMetrics(t *testing.T, endpoint string, send func
 	}
 	// The counters may move a moment after the reply has gone out.
 	rig.Eventually(t, 10*time.Second, func() error {
-		if made := u.engine.Metric(t, "generation_tokens_total") - output; r.OutputTokens == nil || made < *r.OutputTokens {
+		if made := u.counters(t).Output - before.Output; r.OutputTokens == nil || made < int64(*r.OutputTokens) {
 			return fmt.Errorf("the engine has counted %d tokens; the record is %s", made, describe(r))
 		}
 		return nil
 	})
-	input, output = u.engine.Metric(t, "prompt_tokens_total")-input, u.engine.Metric(t, "generation_tokens_total")-output
-	return u.checkCounts(t, endpoint, int64(input/prompts), int64(output))
+	after := u.counters(t)
+	return u.checkCounts(t, endpoint, (after.Input-before.Input)/int64(prompts), after.Output-before.Output)
 }
 
 // awaitCounters has send make one request and say what the engine's counters
