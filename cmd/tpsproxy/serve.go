@@ -52,10 +52,9 @@ func runHealthcheck(p *process, args []string) error {
 	return server.CheckHealth(cfg)
 }
 
-// loadSettings takes each setting from its flag, or else the environment, or else
-// the command's own defaults.
+// loadSettings reads the flags of a command that takes every setting.
 func loadSettings(name string, p *process, args []string, defaults config.Values, help func(io.Writer)) (*config.Settings, error) {
-	values, flags := config.FromEnvironment(p.environ, defaults), flag.NewFlagSet(name, flag.ContinueOnError)
+	values, flags := config.Values{}, flag.NewFlagSet(name, flag.ContinueOnError)
 	values.DefineFlags(flags, config.All()...)
 	if err := parseFlags(flags, args, p, help); err != nil {
 		return nil, err
@@ -63,7 +62,11 @@ func loadSettings(name string, p *process, args []string, defaults config.Values
 	if flags.NArg() > 0 {
 		return nil, config.Usagef("%q is not a flag: a command comes first, and a boolean is written -ask-usage=true", flags.Arg(0))
 	}
-	return values.Parse()
+	given, err := config.Gather(values, p.environ, defaults)
+	if err != nil {
+		return nil, err
+	}
+	return given.Parse()
 }
 
 func (p *process) forServer() server.Process {

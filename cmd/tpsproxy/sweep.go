@@ -30,11 +30,7 @@ Flags:
 `
 
 func runSweep(p *process, args []string) error {
-	environ := env.ToMap(p.environ)
-	cfg := &sweep.Config{
-		APIKey: cmp.Or(config.Trim(environ[config.EnvPrefix+"API_KEY"]), config.Trim(environ["OPENAI_API_KEY"])),
-		Format: report.Text, Stdout: p.stdout, Stderr: p.stderr, Now: p.now,
-	}
+	cfg := &sweep.Config{Format: report.Text, Stdout: p.stdout, Stderr: p.stderr, Now: p.now}
 	if err := parseSweepFlags(cfg, p, args); err != nil {
 		return err
 	}
@@ -57,6 +53,7 @@ func parseSweepFlags(cfg *sweep.Config, p *process, args []string) error {
 	values.DefineFlags(flags,
 		config.Setting{Name: "UPSTREAM", Help: "the engine's `URL` (required)"},
 		config.Setting{Name: "UPSTREAM_CA", Help: "a `file` of PEM certificates to trust"},
+		config.Setting{Name: "ENV_FILE", Help: "a `file` of variables to take TPSPROXY_API_KEY from (default: TPSPROXY_ENV_FILE)"},
 		config.Setting{Name: "TARGET_TPS", Help: fmt.Sprintf("the `speed` that P5 must reach (default %v)", slo.DefaultTPS)},
 		config.Setting{Name: "TARGET_TTFT", Help: fmt.Sprintf("the `time` to the first token that goodput must keep (default %v)", slo.DefaultTTFT)},
 	)
@@ -91,6 +88,11 @@ func parseSweepFlags(cfg *sweep.Config, p *process, args []string) error {
 	case min(cfg.InputTokens, cfg.OutputTokens) < 1 || max(cfg.InputTokens, cfg.OutputTokens) > maxTokens:
 		return config.Usagef("-input-tokens and -output-tokens must be from 1 to %d", maxTokens)
 	}
+	given, err := config.Gather(values, p.environ, nil)
+	if err != nil {
+		return err
+	}
+	cfg.APIKey = cmp.Or(given.Values[config.APIKey], config.Trim(env.ToMap(p.environ)["OPENAI_API_KEY"]))
 	return applySettings(cfg, values)
 }
 

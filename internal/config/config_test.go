@@ -9,17 +9,21 @@ import (
 )
 
 func TestSettingsAsPeopleTypeThem(t *testing.T) {
-	values := FromEnvironment([]string{
+	environ := []string{
 		"TPSPROXY_UPSTREAM= a = localhost:8000/v1/ , https://[::1]/base/ ,\r", "TPSPROXY_LISTEN=9000, :9001", `TPSPROXY_ADMIN_LISTEN="http://0.0.0.0:9002/"`,
 		"TPSPROXY_ASK_USAGE=TRUE\r", "TPSPROXY_PPROF=yes", "TPSPROXY_TARGET_TPS=12.5, org/coder:7b = 50", "TPSPROXY_TARGET_TTFT=coder=500 ms",
 		"TPSPROXY_LOG_LEVEL=WARN", "TPSPROXY_STALL_AFTER= ", "TPSPROXY_MAX_MODELS=not read", "TPSPROXY_PORT=tcp://10.0.0.1:8090", "UPSTREAM=unrelated",
-	}, nil)
-	flags := flag.NewFlagSet("tpsproxy", flag.ContinueOnError)
+	}
+	values, flags := Values{}, flag.NewFlagSet("tpsproxy", flag.ContinueOnError)
 	values.DefineFlags(flags, All()...)
 	if err := flags.Parse([]string{"-max-models", "7", "--preserve-host", "-pprof=off"}); err != nil {
 		t.Fatal(err)
 	}
-	cfg, err := values.Parse()
+	given, err := Gather(values, environ, nil)
+	if err != nil {
+		t.Fatal(err)
+	}
+	cfg, err := given.Parse()
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -6,7 +6,6 @@ import (
 	"flag"
 	"fmt"
 	"io"
-	"maps"
 	"reflect"
 	"regexp"
 	"slices"
@@ -31,8 +30,8 @@ func Usagef(format string, args ...any) error { return UsageError{fmt.Errorf(for
 type Setting struct {
 	Name, Default, Example, Help string
 
-	field  string
-	isBool bool
+	field            string
+	isBool, isSecret bool
 }
 
 // Flag returns the name of the setting's flag.
@@ -47,7 +46,7 @@ func All() (all []Setting) {
 		if name := f.Tag.Get("env"); name != "" {
 			all = append(all, Setting{
 				Name: name, Default: cmp.Or(f.Tag.Get("envDefault"), meterDefaults[name]), Example: f.Tag.Get("example"),
-				Help: f.Tag.Get("help"), field: f.Name, isBool: f.Type.Kind() == reflect.Bool,
+				Help: f.Tag.Get("help"), field: f.Name, isBool: f.Type.Kind() == reflect.Bool, isSecret: f.Tag.Get("secret") != "",
 			})
 		}
 	}
@@ -56,18 +55,6 @@ func All() (all []Setting) {
 
 // Values holds the text of settings, by their names without [EnvPrefix].
 type Values map[string]string
-
-// FromEnvironment returns the variables that are set, over a command's own defaults.
-func FromEnvironment(environ []string, defaults Values) Values {
-	v := Values{}
-	maps.Copy(v, defaults)
-	for variable, value := range env.ToMap(environ) {
-		if name, ok := strings.CutPrefix(variable, EnvPrefix); ok && Trim(value) != "" {
-			v[name] = Trim(value)
-		}
-	}
-	return v
-}
 
 // DefineFlags defines a flag for each setting, which replaces its value in v.
 func (v Values) DefineFlags(flags *flag.FlagSet, settings ...Setting) {
@@ -84,9 +71,12 @@ func (v Values) DefineFlags(flags *flag.FlagSet, settings ...Setting) {
 }
 
 // Parse returns the settings, or a [UsageError] about one of them.
-func (v Values) Parse() (*Settings, error) {
-	s := &Settings{given: v}
-	err := env.ParseWithOptions(s, env.Options{Environment: v, FuncMap: map[reflect.Type]env.ParserFunc{
+func (v Values) Parse() (*Settings, error) { return (&Given{Values: v}).Parse() }
+
+// Parse returns the settings, or a [UsageError] about one of them.
+func (g *Given) Parse() (*Settings, error) {
+	s := &Settings{given: g}
+	err := env.ParseWithOptions(s, env.Options{Environment: g.Values, FuncMap: map[reflect.Type]env.ParserFunc{
 		reflect.TypeFor[bool]():          func(text string) (any, error) { return parseBool(text) },
 		reflect.TypeFor[time.Duration](): func(text string) (any, error) { return parseDuration(text) },
 	}})
@@ -110,17 +100,20 @@ func Trim(value string) string {
 var secretsInURL = regexp.MustCompile(`(?s)^.*@|\?.*`)
 
 // Invalid returns an error that names a setting, its value, what is wrong, and a value that works.
-func (s *Settings) Invalid(name string, cause error) error {
+func (s *Settings) Invalid(name string, cause error) error { return s.given.invalid(name, cause) }
+
+func (g *Given) invalid(name string, cause error) error {
 	all := All()
 	d := all[slices.IndexFunc(all, func(s Setting) bool { return s.Name == name })]
-	value, ok := s.given[name]
-	if !ok {
-		value = d.Default
-	}
+	value := cmp.Or(g.Values[name], d.Default)
 	if name == "UPSTREAM" {
 		value = secretsInURL.ReplaceAllString(value, "…")
 	}
-	return Usagef("%s%s (-%s) is %q: %w. Example: %s", EnvPrefix, name, d.Flag(), value, cause, d.Example)
+	where := "(-" + d.Flag() + ")"
+	if g.sources[name] == FromFile {
+		where = "in the file " + g.file()
+	}
+	return Usagef("%s%s %s is %q: %w. Example: %s", EnvPrefix, name, where, value, cause, d.Example)
 }
 
 // WriteHelp lists the settings, with a command's own defaults where it has any.

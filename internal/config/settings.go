@@ -1,5 +1,5 @@
 // Package config has the proxy's settings: their names, defaults and help, and how
-// they are read from variables and flags. docs/settings.md lists them.
+// they are read from variables, a file and flags. docs/settings.md lists them.
 package config
 
 import (
@@ -19,7 +19,7 @@ import (
 	"github.com/tpsproxy/tpsproxy/tokenize"
 )
 
-// Settings are read from TPSPROXY_ variables and from flags. The tags are their
+// Settings are read from TPSPROXY_ variables, a file of them and flags. The tags are their
 // one definition: flags, help and error messages are made from them.
 type Settings struct {
 	Upstream    upstreams `env:"UPSTREAM" example:"http://127.0.0.1:8000" help:"the engine's URL, or name=URL,name=URL (required)"`
@@ -48,12 +48,13 @@ type Settings struct {
 	TLSKey       string `env:"TLS_KEY" example:"/etc/tpsproxy/tls.key" help:"that certificate's PEM key"`
 	UpstreamCA   string `env:"UPSTREAM_CA" example:"/etc/tpsproxy/ca.crt" help:"PEM certificates to trust for an https upstream, beside the system's"`
 
-	AdminToken string        `env:"ADMIN_TOKEN" example:"a-long-random-string" help:"a token that every admin route but the probes requires"`
+	AdminToken string        `env:"ADMIN_TOKEN" secret:"true" example:"a-long-random-string" help:"a token that every admin route but the probes requires"`
 	Pprof      bool          `env:"PPROF" envDefault:"false" example:"true" help:"serve Go's profiles at /debug/pprof/ on the admin listener"`
 	LogLevel   zapcore.Level `env:"LOG_LEVEL" envDefault:"info" example:"warn" help:"debug, info, warn or error"`
 
-	// given is the text of each setting that was set, for error messages.
-	given Values
+	EnvFile string `env:"ENV_FILE" example:"/etc/default/tpsproxy" help:"a file of these variables, which wins over the environment; with a leading - it may be missing"`
+
+	given *Given
 }
 
 // CheckUpstreams checks the settings that must agree with UPSTREAM.

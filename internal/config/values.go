@@ -149,6 +149,14 @@ type Upstream struct {
 
 type upstreams []Upstream
 
+func (all upstreams) String() string {
+	var items []string
+	for _, u := range all {
+		items = append(items, u.Name+"="+u.URL.String())
+	}
+	return strings.Join(items, ",")
+}
+
 func (all *upstreams) UnmarshalText(text []byte) error {
 	for _, item := range splitList(text) {
 		name, location, named := strings.Cut(item, "=")

@@ -65,10 +65,12 @@ func New(cfg *config.Settings, p Process) (*Server, error) {
 	s.log = newLogger(s.logs, cfg.LogLevel, terminal.Is(p.Stderr))
 	s.limitedLog = rateLimited(s.log)
 	s.requestContext, s.cancelRequests = context.WithCancelCause(context.Background())
+	s.logUnknown()
 	if err := s.setUp(); err != nil {
 		s.close()
 		return nil, err
 	}
+	s.logSettings()
 	return s, nil
 }
 
