@@ -18,6 +18,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
 	"github.com/tpsproxy/tpsproxy/internal/analysis"
+	"github.com/tpsproxy/tpsproxy/internal/config"
 	"github.com/tpsproxy/tpsproxy/internal/loadtest/sweep"
 	"github.com/tpsproxy/tpsproxy/internal/ui/live"
 	"github.com/tpsproxy/tpsproxy/internal/ui/report"
@@ -107,7 +108,8 @@ func TestTheMetricsTheReportTheLivePageAndTheSweepAgree(t *testing.T) {
 	var stdout strings.Builder
 	records := filepath.Join(t.TempDir(), "records.jsonl")
 	if err := sweep.Run(context.Background(), sweep.Config{
-		URL: url, Model: "m", Concurrency: []int{1}, Duration: 16249 * ms, Prompts: []sweep.Prompt{[]byte("[]")}, OutputTokens: 11,
+		Upstream: must(config.Values{"UPSTREAM": url}.Parse()).Upstream[0],
+		Model:    "m", Concurrency: []int{1}, Duration: 16249 * ms, Prompts: []sweep.Prompt{[]byte("[]")}, OutputTokens: 11,
 		Meter: m, Now: clock.Now, Records: records, Format: report.JSON, Stdout: &stdout, Stderr: io.Discard,
 	}); err != nil {
 		t.Fatal(err)

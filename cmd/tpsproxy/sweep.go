@@ -109,7 +109,7 @@ func applySettings(cfg *sweep.Config, values config.Values) error {
 		return err
 	}
 	upstream := settings.Upstream[0]
-	cfg.URL, cfg.Meter = upstream.URL.String(), meter.New(settings.Meter(upstream.Name, tokenizer))
+	cfg.Upstream, cfg.Meter = upstream, meter.New(settings.Meter(upstream.Name, tokenizer))
 	cfg.TLS, err = settings.UpstreamTLS()
 	return err
 }

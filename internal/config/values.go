@@ -8,9 +8,7 @@ import (
 	"math"
 	"net"
 	"net/http"
-	"net/url"
 	"regexp"
-	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -139,71 +137,6 @@ func (all *addresses) UnmarshalText(text []byte) error {
 		*all = append(*all, a)
 	}
 	return nil
-}
-
-// An Upstream is one engine.
-type Upstream struct {
-	Name string
-	URL  *url.URL
-}
-
-type upstreams []Upstream
-
-func (all upstreams) String() string {
-	var items []string
-	for _, u := range all {
-		items = append(items, u.Name+"="+u.URL.String())
-	}
-	return strings.Join(items, ",")
-}
-
-func (all *upstreams) UnmarshalText(text []byte) error {
-	for _, item := range splitList(text) {
-		name, location, named := strings.Cut(item, "=")
-		if !named || strings.ContainsAny(name, "/?") {
-			name, location = "", item
-		}
-		u, err := parseUpstreamURL(strings.TrimSpace(location))
-		if err != nil {
-			return err
-		}
-		name = cmp.Or(strings.TrimSpace(name), HostPort(u))
-		if slices.ContainsFunc(*all, func(u Upstream) bool { return u.Name == name }) {
-			return fmt.Errorf("two upstreams are named %q: write name=URL,name=URL", name)
-		}
-		*all = append(*all, Upstream{name, u})
-	}
-	return nil
-}
-
-// parseUpstreamURL takes a URL as people mean it. Clients send their own /v1.
-func parseUpstreamURL(text string) (*url.URL, error) {
-	if strings.HasPrefix(text, ":") {
-		text = "127.0.0.1" + text
-	}
-	if !strings.Contains(text, "://") {
-		text = "http://" + text
-	}
-	text = strings.TrimSuffix(strings.TrimRight(text, "/"), "/chat/completions")
-	u, err := url.Parse(text)
-	switch {
-	case err != nil, u.Hostname() == "", strings.HasSuffix(u.Host, ":"), strings.Trim(u.Host, "0123456789") == "":
-		return nil, errors.New("it is not a URL with a host")
-	case u.Scheme != "http" && u.Scheme != "https":
-		return nil, errors.New("the scheme must be http or https")
-	case u.User != nil, u.RawQuery != "", u.Fragment != "":
-		return nil, errors.New("it may have no user, password or query: clients send their own")
-	}
-	if port, err := strconv.ParseUint(cmp.Or(u.Port(), "80"), 10, 16); err != nil || port == 0 {
-		return nil, errors.New("the port must be from 1 to 65535")
-	}
-	u.Path, u.RawPath = strings.TrimSuffix(u.Path, "/v1"), strings.TrimSuffix(u.RawPath, "/v1")
-	return u, nil
-}
-
-// HostPort returns a URL's host and port, with the scheme's port if it has none.
-func HostPort(u *url.URL) string {
-	return net.JoinHostPort(u.Hostname(), cmp.Or(u.Port(), map[string]string{"http": "80", "https": "443"}[u.Scheme]))
 }
 
 // labelHeaders are labels and the request headers that hold them.

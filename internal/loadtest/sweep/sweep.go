@@ -10,7 +10,6 @@ import (
 	"fmt"
 	"io"
 	"math/rand/v2"
-	"net/http"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -27,9 +26,9 @@ import (
 
 // Config describes a sweep.
 type Config struct {
-	// URL is the server's, without /v1.
-	URL, APIKey string
-	TLS         *tls.Config
+	config.Upstream
+	APIKey string
+	TLS    *tls.Config
 	// Model is asked of the server if it is empty.
 	Model string
 
@@ -86,8 +85,8 @@ func Run(ctx context.Context, cfg Config) (err error) {
 	}
 	r.Meter.Observe(meter.Observer{Record: r.onRecord})
 	// No connection is reused, since llama.cpp closes each after its stream.
-	transport := &http.Transport{DisableKeepAlives: true, DisableCompression: true, TLSClientConfig: cfg.TLS, DialContext: dialer.DialContext}
-	r.driver = load.NewDriver(cfg.URL, cfg.APIKey, meteredTransport{r.Meter, r.Now, transport})
+	transport, baseURL := cfg.Transport(cfg.TLS)
+	r.driver = load.NewDriver(baseURL, cfg.APIKey, meteredTransport{r.Meter, r.Now, transport})
 
 	if err := r.prepare(ctx); err != nil {
 		return err

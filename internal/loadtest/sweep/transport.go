@@ -4,14 +4,11 @@ import (
 	"context"
 	"errors"
 	"io"
-	"net"
 	"net/http"
 	"time"
 
 	"github.com/tpsproxy/tpsproxy/meter"
 )
-
-var dialer = net.Dialer{Timeout: 10 * time.Second}
 
 // meteredTransport shows a client's exchanges to a meter, as the proxy does.
 type meteredTransport struct {
