@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/tpsproxy/tpsproxy/internal/config"
 	"github.com/tpsproxy/tpsproxy/meter"
@@ -84,7 +85,7 @@ func TestDocumentedRecordFields(t *testing.T) {
 }
 
 func TestDocumentedMetrics(t *testing.T) {
-	in := launch(t, engine(t, answer), "CAPACITY_TPS=100")
+	in := launchWithTLS(t, newKeyFiles(t, time.Now().Add(time.Hour)), "CAPACITY_TPS=100")
 	in.chat(chatBody)
 	in.record(1)
 	_, scrape := in.fetch(http.MethodGet, in.admin+"/metrics", nil)

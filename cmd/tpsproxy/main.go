@@ -41,6 +41,7 @@ func commands() []command {
 		{"demo", "run the proxy in front of a simulated engine, with traffic", runDemo},
 		{"report", "describe the speed of the requests in files of records", runReport},
 		{"sweep", "load an engine to find its capacity", runSweep},
+		{"check", "print and validate the settings, and try each upstream", runCheck},
 		{"healthcheck", "exit 0 if the proxy on this machine is alive", runHealthcheck},
 		{"version", "print the version", runVersion},
 	}

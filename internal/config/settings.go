@@ -99,31 +99,6 @@ func (s *Settings) Meter(upstream string, tokenizer *tokenize.Counter) meter.Con
 	}
 }
 
-// ListenerTLS returns nil if clients are served in the clear.
-func (s *Settings) ListenerTLS() (*tls.Config, error) {
-	switch {
-	case s.TLSCert == "" && s.TLSKey == "":
-		return nil, nil
-	case s.TLSKey == "":
-		return nil, s.Invalid("TLS_KEY", errors.New("it is needed with TPSPROXY_TLS_CERT"))
-	case s.TLSCert == "":
-		return nil, s.Invalid("TLS_CERT", errors.New("it is needed with TPSPROXY_TLS_KEY"))
-	}
-	key, err := textfile.ReadFile(s.TLSKey)
-	if err != nil {
-		return nil, s.Invalid("TLS_KEY", err)
-	}
-	chain, err := textfile.ReadFile(s.TLSCert)
-	if err != nil {
-		return nil, s.Invalid("TLS_CERT", err)
-	}
-	pair, err := tls.X509KeyPair(chain, key)
-	if err != nil {
-		return nil, s.Invalid("TLS_CERT", fmt.Errorf("with the key in TPSPROXY_TLS_KEY: %w", err))
-	}
-	return &tls.Config{Certificates: []tls.Certificate{pair}}, nil
-}
-
 // UpstreamTLS returns nil if the system's roots are enough.
 func (s *Settings) UpstreamTLS() (*tls.Config, error) {
 	if s.UpstreamCA == "" {

@@ -1,6 +1,30 @@
 package linewriter
 
-import "os"
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+)
+
+// CanOpen returns why [Open] would fail, without creating or opening the file.
+func CanOpen(path string) error {
+	info, err := os.Stat(path)
+	if errors.Is(err, fs.ErrNotExist) {
+		path = filepath.Dir(path)
+		_, err = os.Stat(path)
+	} else if err == nil && info.IsDir() {
+		err = fmt.Errorf("%s is a directory", path)
+	}
+	if err != nil {
+		return err
+	}
+	if err := mayWrite(path); err != nil {
+		return fmt.Errorf("writing to %s: %w", path, err)
+	}
+	return nil
+}
 
 // open replaces the output with the file at the writer's path.
 func (w *Writer) open() error {

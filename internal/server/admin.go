@@ -64,6 +64,7 @@ func (s *Server) registry() *prometheus.Registry {
 			Name: "tpsproxy_records_dropped_total", Help: "Records that could not be written. The metrics still count them.",
 		}, func() float64 { return float64(s.droppedRecords()) }),
 	)
+	s.certificate.register(registry)
 	return registry
 }
 

@@ -76,6 +76,7 @@ func (s *Server) await(event <-chan error) error {
 			if signal != syscall.SIGHUP {
 				return errSignal
 			}
+			s.certificate.reload()
 			if s.records != nil {
 				s.records.Reopen()
 			}

@@ -2,7 +2,6 @@ package server
 
 import (
 	"context"
-	"errors"
 	"net"
 	"net/http"
 	"net/netip"
@@ -11,7 +10,6 @@ import (
 	"time"
 
 	"github.com/tpsproxy/tpsproxy/internal/common/quickconn"
-	"github.com/tpsproxy/tpsproxy/internal/config"
 )
 
 // An httpListener is a listener and the HTTP server on it.
@@ -32,11 +30,9 @@ func (s *Server) bind() (err error) {
 	if s.admin.listener, err = net.Listen("tcp", string(s.cfg.AdminListen)); err != nil {
 		return s.cfg.Invalid("ADMIN_LISTEN", err)
 	}
-	for _, u := range s.upstreams {
-		for _, own := range s.listeners() {
-			if reaches(config.HostPort(u.upstream.URL), own.listener.Addr().(*net.TCPAddr).AddrPort()) {
-				return s.cfg.Invalid("UPSTREAM", errors.New("that is this proxy itself, not the engine"))
-			}
+	for _, own := range s.listeners() {
+		if err := checkNotUpstream(s.cfg, own.listener.Addr().(*net.TCPAddr).AddrPort()); err != nil {
+			return err
 		}
 	}
 	return nil

@@ -9,7 +9,6 @@ import (
 	"log"
 	"net/http"
 	"os"
-	"strings"
 	"sync/atomic"
 	"time"
 
@@ -19,9 +18,7 @@ import (
 	"github.com/tpsproxy/tpsproxy/internal/linewriter"
 	"github.com/tpsproxy/tpsproxy/internal/ui/terminal"
 	"github.com/tpsproxy/tpsproxy/meter"
-	"github.com/tpsproxy/tpsproxy/meter/prom"
 	"github.com/tpsproxy/tpsproxy/proxy"
-	"github.com/tpsproxy/tpsproxy/tokenize"
 )
 
 const (
@@ -47,7 +44,7 @@ type Server struct {
 	log, limitedLog *zap.Logger
 	logs            *linewriter.Writer
 	records         *linewriter.Writer // nil if they are off
-	metrics         *prom.Collector
+	parts
 
 	upstreams []*upstreamServer
 	admin     httpListener
@@ -71,40 +68,24 @@ func New(cfg *config.Settings, p Process) (*Server, error) {
 		return nil, err
 	}
 	s.logSettings()
+	s.certificate.watch(s.requestContext, s.log)
 	return s, nil
 }
 
-func (s *Server) setUp() error {
+func (s *Server) setUp() (err error) {
 	cfg := s.cfg
-	if err := cfg.CheckUpstreams(); err != nil {
+	if s.parts, err = validate(cfg); err != nil {
 		return err
 	}
-	tokenizer, err := tokenize.New(strings.ToLower(cfg.Tokenizer))
-	if err != nil {
-		return cfg.Invalid("TOKENIZER", err)
-	}
-	s.metrics, err = prom.New(prom.Config{
-		MaxModels: int(cfg.MaxModels), Labels: cfg.LabelHeaders.Names, CapacityTPS: cfg.Capacities(),
-	})
-	if err != nil {
-		return cfg.Invalid("LABEL_HEADERS", err)
-	}
-	toClients, err := cfg.ListenerTLS()
-	if err != nil {
-		return err
-	}
-	toUpstreams, err := cfg.UpstreamTLS()
-	if err != nil {
-		return err
-	}
+	toClients := s.certificate.tlsConfig()
 	if err := s.openRecords(); err != nil {
 		return cfg.Invalid("RECORDS", err)
 	}
 
 	for _, upstream := range cfg.Upstream {
-		u := &upstreamServer{upstream: upstream, meter: meter.New(cfg.Meter(upstream.Name, tokenizer))}
+		u := &upstreamServer{upstream: upstream, meter: meter.New(cfg.Meter(upstream.Name, s.tokenizer))}
 		s.observe(u)
-		if u.proxy, err = proxy.New(s.proxyConfig(u, toUpstreams)); err != nil {
+		if u.proxy, err = proxy.New(s.proxyConfig(u, s.toUpstreams)); err != nil {
 			return cfg.Invalid("UPSTREAM", err)
 		}
 		u.http, u.secure = s.upstreamHTTPServer(u, toClients.Clone()), toClients != nil
@@ -119,9 +100,9 @@ func (s *Server) setUp() error {
 
 func (s *Server) openRecords() (err error) {
 	dropped := func(err error) { s.limitedLog.Error("records are being dropped", zap.Error(err)) }
-	switch strings.ToLower(s.cfg.Records) {
-	case "off", "false", "none":
-	case "-":
+	switch {
+	case recordsOff(s.cfg):
+	case s.cfg.Records == "-":
 		s.records = linewriter.New(s.process.Stdout, dropped)
 	default:
 		s.records, err = linewriter.Open(s.cfg.Records, dropped)
