@@ -1,24 +1,13 @@
 package proxy
 
 import (
-	"context"
-	"crypto/tls"
 	"errors"
 	"io"
 	"net"
 	"net/http"
-	"net/url"
 	"sync"
 	"sync/atomic"
 	"time"
-
-	"github.com/tpsproxy/tpsproxy/internal/common/quickconn"
-)
-
-const (
-	dialTimeout = 10 * time.Second
-	// continueTimeout is how long a body waits for the upstream's 100 Continue.
-	continueTimeout = time.Second
 )
 
 // A conn carries one request at a time to the upstream.
@@ -26,9 +15,12 @@ type conn struct {
 	*http.ClientConn
 	socket *socket
 
-	streamed  bool // the last reply was a stream
-	idleSince time.Time
+	streamed  bool // the last reply was a stream, and announced no close
 	idleLimit time.Duration
+
+	// These change only under the pool's lock.
+	cooling   bool
+	idleSince time.Time // zero until the first reply is over
 }
 
 func (c *conn) stale(now time.Time) bool {
@@ -36,50 +28,6 @@ func (c *conn) stale(now time.Time) bool {
 }
 
 func (c *conn) discard() { _ = c.Close() } // it never fails
-
-type dialer struct {
-	address    string
-	dialSocket func(ctx context.Context, network, address string) (net.Conn, error)
-	transport  *http.Transport
-}
-
-type socketKey struct{}
-
-func newDialer(upstream *url.URL, secure *tls.Config) *dialer {
-	plain := new(net.Dialer)
-	d := &dialer{address: address(upstream), dialSocket: plain.DialContext}
-	if upstream.Scheme == "https" {
-		if secure = secure.Clone(); secure != nil {
-			secure.NextProtos = nil
-		}
-		d.dialSocket = (&tls.Dialer{NetDialer: plain, Config: secure}).DialContext
-	}
-	d.transport = &http.Transport{
-		DisableCompression:    true,
-		ExpectContinueTimeout: continueTimeout,
-		WriteBufferSize:       1 << 10, // bodies bypass it
-		DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) {
-			return ctx.Value(socketKey{}).(*socket), nil
-		},
-	}
-	return d
-}
-
-func (d *dialer) dial(ctx context.Context) (*conn, error) {
-	ctx, cancel := context.WithTimeout(ctx, dialTimeout)
-	defer cancel()
-	raw, err := d.dialSocket(ctx, "tcp", d.address)
-	if err != nil {
-		return nil, err
-	}
-	s := &socket{Conn: quickconn.Wrap(raw), readOver: make(chan struct{})}
-	// The scheme is "http" because any TLS is inside the socket.
-	client, err := d.transport.NewClientConn(context.WithValue(ctx, socketKey{}, s), "http", d.address)
-	if err != nil {
-		return nil, errors.Join(err, s.Close())
-	}
-	return &conn{ClientConn: client, socket: s}, nil
-}
 
 // A socket is a connection to the upstream that tells the pool what net/http
 // does not.
@@ -90,6 +38,12 @@ type socket struct {
 	// headers does.
 	pastHeaders atomic.Bool
 
+	open        *atomic.Int64 // the pool's count, which includes this socket until uncount
+	uncounted   atomic.Bool
+	closed      atomic.Bool // by this side
+	peerClosed  atomic.Bool
+	onPeerClose func()
+
 	readOver chan struct{}
 	once     sync.Once
 }
@@ -97,6 +51,9 @@ type socket struct {
 func (s *socket) Read(p []byte) (int, error) {
 	n, err := s.Conn.Read(p)
 	if err != nil {
+		if !s.closed.Load() && !s.peerClosed.Swap(true) {
+			s.onPeerClose()
+		}
 		s.endReading()
 	} else {
 		s.pastHeaders.Store(n > 0 && p[n-1] != '\n')
@@ -132,8 +89,16 @@ func (s *socket) CloseWrite() error {
 }
 
 func (s *socket) Close() error {
+	defer s.uncount()
+	s.closed.Store(true)
 	s.endReading()
 	return s.Conn.Close()
+}
+
+func (s *socket) uncount() {
+	if !s.uncounted.Swap(true) {
+		s.open.Add(-1)
+	}
 }
 
 func (s *socket) endReading() { s.once.Do(func() { close(s.readOver) }) }

@@ -11,15 +11,19 @@ import (
 // reply, so the rest of the request is read and dropped, for lingerFor at most.
 const lingerFor = 5 * time.Second
 
+// lingerAfterRefusal is shorter, because connections are scarce then. It leaves
+// time for the reply to arrive before a close resets the connection.
+const lingerAfterRefusal = 500 * time.Millisecond
+
 // drainUpload is for a client that already has all of its reply. The tap is
 // shown the rest, and so learns what a request that failed had asked for.
-func (x *exchange) drainUpload() {
+func (x *exchange) drainUpload(limit time.Duration) {
 	u := &x.upload
-	if !u.pending() || !u.begun.Load() && x.in.Header.Get("Expect") != "" {
+	if !u.pending() || http.NewResponseController(&x.client).SetReadDeadline(time.Now().Add(limit)) != nil {
 		return
 	}
-	if http.NewResponseController(&x.client).SetReadDeadline(time.Now().Add(lingerFor)) != nil {
-		return
+	if !u.begun.Load() && x.in.Header.Get("Expect") != "" {
+		return // no body is coming, and the deadline ends net/http's own wait for one
 	}
 	u.mu.Lock()
 	defer u.mu.Unlock()
@@ -55,7 +59,7 @@ func (x *exchange) endReplyAndDrain(trailer http.Header) {
 		_, _ = buffered.WriteString("\r\n")
 		_ = buffered.Flush()
 	}
-	if half, ok := conn.(interface{ CloseWrite() error }); ok {
+	if half, ok := unwrap[interface{ CloseWrite() error }](conn); ok {
 		_ = half.CloseWrite()
 	}
 	_, _ = io.Copy(io.Discard, conn)

@@ -11,6 +11,7 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/tpsproxy/tpsproxy/internal/common/quickconn"
@@ -22,8 +23,6 @@ import (
 const (
 	// Engines close an idle connection after 5 s.
 	idleLimit = 3 * time.Second
-	// llama.cpp closes straight after a stream, although it promises not to.
-	cooldownAfterStream = time.Second
 	// A connection past idleLimit is closed within this, so before the engine does.
 	expiryInterval = time.Second
 
@@ -36,33 +35,40 @@ type pool struct {
 	dialer *dialer
 	now    func() time.Time
 
+	open    atomic.Int64 // being dialled, in use, idle or a tunnel
+	maxOpen int64        // 0 for no limit
+
 	mu          sync.Mutex // guards the rest
 	ready       []*conn    // oldest first
 	coolingDown []*conn    // oldest first
 	expiryTimer *time.Timer
 	closed      bool
+
+	closesAfterStreams bool // the upstream is known to
+	lastEarlyClose     time.Time
 }
 
-func newPool(upstream *url.URL, secure *tls.Config) *pool {
-	return &pool{dialer: newDialer(upstream, secure), now: time.Now}
+func newPool(upstream *url.URL, secure *tls.Config, maxOpen int) *pool {
+	return &pool{dialer: newDialer(upstream, secure), now: time.Now, maxOpen: int64(maxOpen)}
 }
 
 // RoundTrip implements [http.RoundTripper].
 func (p *pool) RoundTrip(r *http.Request) (*http.Response, error) {
-	if c := p.take(); c != nil {
-		before := c.socket.written.Load()
+	for c := p.take(); ; c = nil {
+		if c == nil {
+			var err error
+			if c, err = p.connect(r.Context()); err != nil {
+				return nil, err
+			}
+		}
+		reused, before := !c.idleSince.IsZero(), c.socket.written.Load()
 		reply, err := p.send(c, r)
 		// net/http writes the headers before it reads the body, so if nothing
 		// was written the request is untouched and nobody has seen it.
-		if err == nil || c.socket.written.Load() != before || r.Context().Err() != nil {
+		if err == nil || !reused || c.socket.written.Load() != before || r.Context().Err() != nil {
 			return reply, err
 		}
 	}
-	c, err := p.dialer.dial(r.Context())
-	if err != nil {
-		return nil, err
-	}
-	return p.send(c, r)
 }
 
 func (p *pool) send(c *conn, r *http.Request) (*http.Response, error) {
@@ -79,11 +85,15 @@ func (p *pool) send(c *conn, r *http.Request) (*http.Response, error) {
 		return nil, err
 	}
 	if reply.StatusCode != http.StatusSwitchingProtocols {
-		c.streamed = reply.ContentLength < 0 || strings.HasPrefix(reply.Header.Get("Content-Type"), "text/event-stream")
+		c.streamed = isStream(reply) && !reply.Close
 		c.idleLimit = keepAliveLimit(reply.Header.Get("Keep-Alive"))
 		reply.Body = &replyBody{body: reply.Body, pool: p, conn: c, ctx: r.Context()}
 	}
 	return reply, nil
+}
+
+func isStream(reply *http.Response) bool {
+	return reply.ContentLength < 0 || strings.HasPrefix(reply.Header.Get("Content-Type"), "text/event-stream")
 }
 
 type opaqueBody struct{ io.ReadCloser }
@@ -104,11 +114,9 @@ func keepAliveLimit(keepAlive string) time.Duration {
 func (p *pool) take() *conn {
 	for {
 		now := p.now()
-		var c *conn
 		p.mu.Lock()
-		if len(p.coolingDown) > 0 && now.Sub(p.coolingDown[0].idleSince) >= cooldownAfterStream {
-			c, p.coolingDown[0], p.coolingDown = p.coolingDown[0], nil, p.coolingDown[1:]
-		} else if last := len(p.ready) - 1; last >= 0 {
+		c := p.takeCooled(now)
+		if last := len(p.ready) - 1; c == nil && last >= 0 {
 			c, p.ready[last], p.ready = p.ready[last], nil, p.ready[:last]
 		}
 		p.mu.Unlock()
@@ -119,9 +127,21 @@ func (p *pool) take() *conn {
 	}
 }
 
+// shift removes the first of a list of idle connections. It must be called with
+// the pool's lock held.
+func shift(list *[]*conn) *conn {
+	c := (*list)[0]
+	(*list)[0], *list, c.cooling = nil, (*list)[1:], false
+	return c
+}
+
 func (p *pool) put(c *conn) {
-	c.idleSince = p.now()
+	now := p.now()
 	p.mu.Lock()
+	c.idleSince, c.cooling = now, c.streamed
+	if c.cooling && c.socket.peerClosed.Load() { // too early for notePeerClose
+		p.closesAfterStreams, p.lastEarlyClose = true, now
+	}
 	keep := !p.closed && len(p.ready)+len(p.coolingDown) < maxIdle && c.Available() > 0
 	if keep {
 		if c.streamed {
@@ -146,6 +166,7 @@ func (p *pool) closeExpired() {
 	p.mu.Lock()
 	isExpired := func(c *conn) bool {
 		if p.closed || c.stale(now) {
+			c.socket.uncount() // now, or a request could find it neither idle nor closed
 			expired = append(expired, c)
 			return true
 		}

@@ -17,7 +17,7 @@ func TestIdleConnectionsAreClosedBeforeAnEngineWouldCloseThem(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		const streams = 8
 		upstream, idled := must(url.Parse("http://engine")), make(chan time.Duration, streams)
-		p := newPool(upstream, nil)
+		p := newPool(upstream, nil, 0)
 		p.dialer.dialSocket = func(context.Context, string, string) (net.Conn, error) {
 			ours, engines := net.Pipe()
 			go func() {

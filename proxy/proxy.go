@@ -28,6 +28,9 @@ import (
 // Config describes a [Proxy]. Only Upstream is required.
 type Config struct {
 	// Upstream is an http or https URL. Its path goes before each request's.
+	//
+	// With the scheme unix, the path is that of a socket, which is spoken to as
+	// http://localhost.
 	Upstream *url.URL
 	// PreserveHost sends the client's Host in place of the upstream's.
 	PreserveHost bool
@@ -42,6 +45,12 @@ type Config struct {
 	OnUpstreamError func(error)
 	// OnTapPanic is told of a panic in a tap. The request goes on.
 	OnTapPanic func(error)
+	// MaxConnections limits the connections to the upstream, with idle ones and
+	// tunnels. A request that finds all in use is refused. Zero is no limit.
+	MaxConnections int
+	// OnOverload is told why a request was refused with a 503: MaxConnections, or
+	// a lack of descriptors, ports or memory. OnUpstreamError is not told of those.
+	OnOverload func(error)
 }
 
 // An Editor sends a request by way of upstream, and may change it first. If it
@@ -56,17 +65,27 @@ type Filter func(piece []byte, last bool) []byte
 // A Proxy is an [http.Handler] for one upstream.
 type Proxy struct {
 	cfg    Config
-	prefix string // the upstream's path, escaped
+	base   *url.URL // where requests are addressed
+	prefix string   // its path, escaped
+	name   string   // the upstream, in errors
 	conns  *pool
 }
 
 // New returns a proxy. It does not contact the upstream.
 func New(cfg Config) (*Proxy, error) {
-	u := cfg.Upstream
-	if u == nil || u.Host == "" || u.Scheme != "http" && u.Scheme != "https" {
-		return nil, errors.New("proxy: the upstream must be an http or https URL")
+	p := &Proxy{cfg: cfg}
+	switch u := cfg.Upstream; {
+	case cfg.MaxConnections < 0:
+		return nil, errors.New("proxy: MaxConnections must not be negative")
+	case u != nil && u.Host != "" && (u.Scheme == "http" || u.Scheme == "https"):
+		p.base, p.prefix, p.name = u, strings.TrimRight(u.EscapedPath(), "/"), u.Host
+	case u != nil && u.Host == "" && u.Scheme == "unix" && u.Path != "":
+		p.base, p.name = &url.URL{Scheme: "http", Host: "localhost"}, u.Path
+	default:
+		return nil, errors.New("proxy: the upstream must be an http or https URL, or a unix one with only a path")
 	}
-	return &Proxy{cfg: cfg, prefix: strings.TrimRight(u.EscapedPath(), "/"), conns: newPool(u, cfg.TLS)}, nil
+	p.conns = newPool(cfg.Upstream, cfg.TLS, cfg.MaxConnections)
+	return p, nil
 }
 
 // Close closes the idle connections to the upstream, and keeps no more.
@@ -132,6 +151,7 @@ func (x *exchange) send() (reply *http.Response, err error) {
 		ErrorLog:  discardLog,
 		ModifyResponse: func(r *http.Response) error {
 			if r.StatusCode == http.StatusSwitchingProtocols {
+				body = r.Body
 				x.tap.call(func(t Tap) { t.ReplyHeader(r.StatusCode, r.Header, time.Now()) })
 				return nil
 			}
@@ -142,6 +162,9 @@ func (x *exchange) send() (reply *http.Response, err error) {
 	}
 	forwarder.ServeHTTP(&x.client, x.in)
 	if reply == nil {
+		if body != nil {
+			_ = body.Close() // ReverseProxy closes a tunnel later, or on some errors never
+		}
 		return nil, err
 	}
 	reply.Body = body
@@ -167,7 +190,7 @@ func (x *exchange) classifyError(err error) error {
 		return context.Canceled
 	}
 	// Not wrapped: a tap must not mistake it for one of the two above.
-	err = fmt.Errorf("upstream %s: %s", x.proxy.cfg.Upstream.Host, err.Error())
+	err = fmt.Errorf("upstream %s: %s", x.proxy.name, err.Error())
 	if report := x.proxy.cfg.OnUpstreamError; report != nil {
 		report(err)
 	}

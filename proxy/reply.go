@@ -3,7 +3,6 @@ package proxy
 import (
 	"cmp"
 	"context"
-	"crypto/tls"
 	"errors"
 	"io"
 	"maps"
@@ -40,7 +39,7 @@ func (x *exchange) relay(reply *http.Response) {
 	switch {
 	case !x.upload.pending() || x.in.ProtoMajor != 1:
 	case reply.ContentLength >= 0 || x.in.Method == http.MethodHead:
-		x.drainUpload()
+		x.drainUpload(lingerFor)
 	default:
 		x.endReplyAndDrain(reply.Trailer)
 	}
@@ -141,16 +140,31 @@ func (x *exchange) abortReply() {
 	if !x.in.ProtoAtLeast(1, 1) {
 		// Without chunks a close is how a reply ends, so it takes a reset.
 		if conn, _, err := http.NewResponseController(&x.client).Hijack(); err == nil {
-			if secure, ok := conn.(*tls.Conn); ok {
-				conn = secure.NetConn()
-			}
-			if tcp, ok := conn.(interface{ SetLinger(int) error }); ok {
+			if tcp, ok := unwrap[tcpConn](conn); ok {
 				_ = tcp.SetLinger(0) // failing that, a close is all there is
+				_ = tcp.Close()      // first, or TLS would announce a clean end
 			}
 			_ = conn.Close()
 		}
 	}
 	panic(http.ErrAbortHandler)
+}
+
+type tcpConn interface {
+	io.Closer
+	SetLinger(seconds int) error
+}
+
+// unwrap returns the outermost T among conn and the connections that it wraps.
+func unwrap[T any](conn net.Conn) (T, bool) {
+	for {
+		found, ok := conn.(T)
+		wrapper, wraps := conn.(interface{ NetConn() net.Conn })
+		if ok || !wraps {
+			return found, ok
+		}
+		conn = wrapper.NetConn()
+	}
 }
 
 // rewriteLocation turns a location on the upstream into the same one on the proxy.
@@ -159,7 +173,7 @@ func (x *exchange) rewriteLocation(location string) string {
 	if err != nil || to.Opaque != "" {
 		return location
 	}
-	upstream := x.proxy.cfg.Upstream
+	upstream := x.proxy.base
 	rest := location
 	if to.Host != "" {
 		if to.Scheme == "" {

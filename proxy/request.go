@@ -1,6 +1,7 @@
 package proxy
 
 import (
+	"context"
 	"errors"
 	"io"
 	"net"
@@ -12,6 +13,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/tpsproxy/tpsproxy/internal/common/overload"
 )
 
 // maxHops is more proxies than any real request has passed.
@@ -20,6 +23,8 @@ const maxHops = 64
 // checkRequest refuses the requests that must not be forwarded.
 func (x *exchange) checkRequest() error {
 	switch r := x.in; {
+	case r.Context().Err() != nil && errors.Is(context.Cause(r.Context()), overload.Err):
+		return context.Cause(r.Context()) // the server is past a limit of its own
 	case r.Method == http.MethodConnect:
 		return errConnect
 	case r.URL.Opaque != "":
@@ -33,8 +38,8 @@ func (x *exchange) checkRequest() error {
 func (x *exchange) rewrite(r *httputil.ProxyRequest) {
 	in, out, p := r.In, r.Out, x.proxy
 	out.URL = &url.URL{
-		Scheme: p.cfg.Upstream.Scheme, Host: p.cfg.Upstream.Host,
-		Path: strings.TrimRight(p.cfg.Upstream.Path, "/") + in.URL.Path,
+		Scheme: p.base.Scheme, Host: p.base.Host,
+		Path: strings.TrimRight(p.base.Path, "/") + in.URL.Path,
 		// ReverseProxy has dropped the parameters that it cannot parse.
 		RawQuery: in.URL.RawQuery, ForceQuery: in.URL.ForceQuery,
 	}

@@ -25,7 +25,8 @@ type Tap interface {
 	Delivered(at time.Time)
 	// End is called exactly once. The cause is nil after a whole reply,
 	// [context.Canceled] if the client left, [http.ErrServerClosed] at
-	// shutdown, and else the upstream's failure.
+	// shutdown, the reason for a refusal as [Config.OnOverload] is told it, and
+	// else the upstream's failure.
 	End(cause error, at time.Time)
 }
 

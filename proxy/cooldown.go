@@ -1,0 +1,55 @@
+package proxy
+
+import (
+	"context"
+	"time"
+)
+
+// llama.cpp closes a connection straight after a stream, although it promises
+// not to. So such a connection cools down before it is used again.
+const (
+	cooldownAfterStream = time.Second
+	// shortCooldown is for when connections are scarce, and the upstream is not
+	// known to close them.
+	shortCooldown = 20 * time.Millisecond
+	// closeMemory is the least time for which the upstream is known to, once it has.
+	closeMemory = 10 * time.Second
+)
+
+// takeCooled returns a connection whose cooldown is over, or nil. It must be
+// called with mu held.
+func (p *pool) takeCooled(now time.Time) *conn {
+	if len(p.coolingDown) == 0 || now.Sub(p.coolingDown[0].idleSince) < cooldownAfterStream {
+		return nil
+	}
+	c := shift(&p.coolingDown)
+	// Time alone is not enough: llama.cpp that has had no requests is still llama.cpp.
+	if p.closesAfterStreams && !c.socket.peerClosed.Load() && c.idleSince.Sub(p.lastEarlyClose) >= closeMemory {
+		p.closesAfterStreams = false
+	}
+	return c
+}
+
+// notePeerClose is called when the upstream has closed c.
+func (p *pool) notePeerClose(c *conn) {
+	now := p.now()
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if c.cooling && now.Sub(c.idleSince) < cooldownAfterStream {
+		p.closesAfterStreams, p.lastEarlyClose = true, now
+	}
+}
+
+// awaitShortCooldown reports whether c, which was idle, may be used before its
+// full cooldown is over.
+func (p *pool) awaitShortCooldown(ctx context.Context, c *conn) bool {
+	if !c.streamed {
+		return true
+	}
+	trusted := func() bool {
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		return !p.closesAfterStreams
+	}
+	return trusted() && sleep(ctx, shortCooldown-p.now().Sub(c.idleSince)) && trusted()
+}
