@@ -122,6 +122,26 @@ func TestAClientThatLeavesCancelsTheUpstream(t *testing.T) {
 	}
 }
 
+// A half-close looks like a close, and a client that has left must stop the engine at once.
+func TestAClientThatHalfClosesHasLeft(t *testing.T) {
+	working, left := make(chan bool, 1), make(chan error, 1)
+	f := newFront(t, rawUpstream(t, func(_ net.Conn, from *bufio.Reader) {
+		working <- readRequest(from)
+		_, err := from.ReadByte()
+		left <- err
+	}))
+	c, from := f.dial(t, "POST / HTTP/1.1\r\nHost: a\r\nContent-Length: 2\r\n\r\n{}")
+	receive(t, working)
+	if err := c.(*net.TCPConn).CloseWrite(); err != nil {
+		t.Fatal(err)
+	}
+	checkEqual(t, "what the upstream read", receive(t, left), io.EOF)
+	checkEqual(t, "the reply", string(must(io.ReadAll(from))), "")
+	if tap := receive(t, f.ended); tap.status != 0 || !errors.Is(tap.cause, context.Canceled) {
+		t.Errorf("the tap saw status %d and cause %v, want none and %v", tap.status, tap.cause, context.Canceled)
+	}
+}
+
 func TestABrokenUploadIsTheClientsFault(t *testing.T) {
 	f := newFront(t, rawUpstream(t, func(_ net.Conn, from *bufio.Reader) { readRequest(from) }))
 	checkErrorReply(t, f.raw(t, "POST / HTTP/1.1\r\nHost: a\r\nTransfer-Encoding: chunked\r\n\r\nzz\r\n"), 400)
