@@ -37,6 +37,7 @@ type socket struct {
 	// pastHeaders is false while the last read ended with a line, as a block of
 	// headers does.
 	pastHeaders atomic.Bool
+	head        rawHead
 
 	open        *atomic.Int64 // the pool's count, which includes this socket until uncount
 	uncounted   atomic.Bool
@@ -50,6 +51,7 @@ type socket struct {
 
 func (s *socket) Read(p []byte) (int, error) {
 	n, err := s.Conn.Read(p)
+	s.head.read(p[:n])
 	if err != nil {
 		if !s.closed.Load() && !s.peerClosed.Swap(true) {
 			s.onPeerClose()

@@ -72,7 +72,7 @@ func (x *exchange) sendError(err error) {
 	x.tap.call(func(t Tap) { t.ReplyHeader(answer.status, h, refused) })
 	x.closeIfUploading()
 	x.client.WriteHeader(answer.status)
-	if _, err = io.WriteString(&x.client, body); err == nil && flushed(http.NewResponseController(&x.client)) {
+	if _, err = io.WriteString(x.client, body); err == nil && flushed(http.NewResponseController(x.client)) {
 		x.drainUpload(linger)
 	}
 	x.tap.end(cause, refused)

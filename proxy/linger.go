@@ -19,7 +19,7 @@ const lingerAfterRefusal = 500 * time.Millisecond
 // shown the rest, and so learns what a request that failed had asked for.
 func (x *exchange) drainUpload(limit time.Duration) {
 	u := &x.upload
-	if !u.pending() || http.NewResponseController(&x.client).SetReadDeadline(time.Now().Add(limit)) != nil {
+	if !u.pending() || http.NewResponseController(x.client).SetReadDeadline(time.Now().Add(limit)) != nil {
 		return
 	}
 	if !u.begun.Load() && x.in.Header.Get("Expect") != "" {
@@ -38,7 +38,7 @@ func (f readerFunc) Read(p []byte) (int, error) { return f(p) }
 // endReplyAndDrain is for a reply of unknown length. net/http would end that
 // only once the handler has returned, so the connection is taken from it.
 func (x *exchange) endReplyAndDrain(trailer http.Header) {
-	client := http.NewResponseController(&x.client)
+	client := http.NewResponseController(x.client)
 	if client.SetReadDeadline(time.Now()) != nil { // ends a read in progress
 		return
 	}

@@ -29,7 +29,7 @@ const (
 	maxIdle = 1024
 )
 
-// A pool is a [http.RoundTripper] over HTTP/1.1 connections to one upstream.
+// A pool sends requests over HTTP/1.1 connections to one upstream.
 // [http.Transport] cannot keep a connection out of use for a while, and it replays requests.
 type pool struct {
 	dialer *dialer
@@ -52,8 +52,9 @@ func newPool(upstream *url.URL, secure *tls.Config, maxOpen int) *pool {
 	return &pool{dialer: newDialer(upstream, secure), now: time.Now, maxOpen: int64(maxOpen)}
 }
 
-// RoundTrip implements [http.RoundTripper].
-func (p *pool) RoundTrip(r *http.Request) (*http.Response, error) {
+// roundTrip is as [http.RoundTripper] has it. Before it sends r, it stores in head
+// where the raw headers of any 1xx replies will be.
+func (p *pool) roundTrip(r *http.Request, head *atomic.Pointer[rawHead]) (*http.Response, error) {
 	for c := p.take(); ; c = nil {
 		if c == nil {
 			var err error
@@ -61,6 +62,7 @@ func (p *pool) RoundTrip(r *http.Request) (*http.Response, error) {
 				return nil, err
 			}
 		}
+		head.Store(&c.socket.head)
 		reused, before := !c.idleSince.IsZero(), c.socket.written.Load()
 		reply, err := p.send(c, r)
 		// net/http writes the headers before it reads the body, so if nothing
@@ -79,12 +81,16 @@ func (p *pool) send(c *conn, r *http.Request) (*http.Response, error) {
 	if r.ContentLength > 0 && r.Header["Expect"] == nil {
 		quickconn.JoinNextWrite(c.socket.Conn) // the headers, with the start of the body
 	}
+	c.socket.head.expect()
 	reply, err := c.RoundTrip(r)
 	if err != nil {
 		c.discard()
 		return nil, err
 	}
-	if reply.StatusCode != http.StatusSwitchingProtocols {
+	if reply.Close {
+		c.socket.head.restore(reply.Header, false)
+	}
+	if _, tunnel := reply.Body.(io.Writer); !tunnel {
 		c.streamed = isStream(reply) && !reply.Close
 		c.idleLimit = keepAliveLimit(reply.Header.Get("Keep-Alive"))
 		reply.Body = &replyBody{body: reply.Body, pool: p, conn: c, ctx: r.Context()}

@@ -7,6 +7,7 @@ import (
 	"net"
 	"net/http"
 	"net/url"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -30,7 +31,7 @@ func TestIdleConnectionsAreClosedBeforeAnEngineWouldCloseThem(t *testing.T) {
 			return ours, nil
 		}
 		for range streams { // each gets a new connection, since the others are cooling down
-			reply, err := p.RoundTrip(must(http.NewRequest(http.MethodGet, upstream.String(), nil)))
+			reply, err := p.roundTrip(must(http.NewRequest(http.MethodGet, upstream.String(), nil)), new(atomic.Pointer[rawHead]))
 			if err != nil {
 				t.Fatal(err)
 			}

@@ -4,8 +4,8 @@
 // Every method and path goes to the upstream. Each piece of a reply is flushed
 // as it arrives, a request's body is streamed, and no request has a deadline.
 // Only Host, X-Forwarded-For, hop-by-hop headers and a Location that names the
-// upstream differ between the two sides. Unless an [Editor] does so, a request
-// is never sent twice.
+// upstream differ between the two sides, and a stream to an HTTP/1.0 client gains
+// X-Accel-Buffering. Unless an [Editor] does so, a request is never sent twice.
 //
 // The package knows nothing of what the bytes mean, and it does not balance,
 // route, cache or authenticate.
@@ -97,7 +97,8 @@ func (p *Proxy) Close() { p.conns.close() }
 // To cut requests short at shutdown, cancel their context with the cause
 // [http.ErrServerClosed].
 func (p *Proxy) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	x := &exchange{proxy: p, client: clientWriter{w}, in: r}
+	x := &exchange{proxy: p, client: w, in: r}
+	x.interim.client, x.interim.allowed = w, r.ProtoAtLeast(1, 1)
 	x.tap.open(&p.cfg, r, time.Now())
 	defer func() { x.tap.end(errHandlerPanicked, time.Now()) }()
 
@@ -120,12 +121,13 @@ var (
 
 // An exchange is one request and its reply.
 type exchange struct {
-	proxy  *Proxy
-	client clientWriter
-	in     *http.Request
-	tap    guardedTap
-	upload upload
-	filter Filter
+	proxy   *Proxy
+	client  http.ResponseWriter
+	interim interimWriter
+	in      *http.Request
+	tap     guardedTap
+	upload  upload
+	filter  Filter
 }
 
 // send returns the upstream's reply, or nil after an upgraded connection.
@@ -142,7 +144,7 @@ func (x *exchange) send() (reply *http.Response, err error) {
 	}
 	// Otherwise net/http discards the rest of an upload once the reply starts.
 	// HTTP/2 is always full duplex and says so with an error.
-	_ = http.NewResponseController(x.client.ResponseWriter).EnableFullDuplex()
+	_ = http.NewResponseController(x.client).EnableFullDuplex()
 
 	var body io.ReadCloser
 	forwarder := httputil.ReverseProxy{
@@ -151,6 +153,9 @@ func (x *exchange) send() (reply *http.Response, err error) {
 		ErrorLog:  discardLog,
 		ModifyResponse: func(r *http.Response) error {
 			if r.StatusCode == http.StatusSwitchingProtocols {
+				if err := x.acceptSwitch(r); err != nil {
+					return err
+				}
 				body = r.Body
 				x.tap.call(func(t Tap) { t.ReplyHeader(r.StatusCode, r.Header, time.Now()) })
 				return nil
@@ -160,7 +165,7 @@ func (x *exchange) send() (reply *http.Response, err error) {
 		},
 		ErrorHandler: func(_ http.ResponseWriter, _ *http.Request, cause error) { err = cause },
 	}
-	forwarder.ServeHTTP(&x.client, x.in)
+	forwarder.ServeHTTP(&x.interim, x.in)
 	if reply == nil {
 		if body != nil {
 			_ = body.Close() // ReverseProxy closes a tunnel later, or on some errors never
@@ -174,10 +179,17 @@ func (x *exchange) send() (reply *http.Response, err error) {
 // RoundTrip implements [http.RoundTripper].
 func (x *exchange) RoundTrip(out *http.Request) (reply *http.Response, err error) {
 	if edit := x.proxy.cfg.Edit; edit != nil {
-		reply, x.filter, err = edit(out, x.proxy.conns)
+		reply, x.filter, err = edit(out, unedited{x})
 		return reply, err
 	}
-	return x.proxy.conns.RoundTrip(out)
+	return unedited{x}.RoundTrip(out)
+}
+
+// unedited is the upstream as an [Editor] sees it.
+type unedited struct{ x *exchange }
+
+func (u unedited) RoundTrip(out *http.Request) (*http.Response, error) {
+	return u.x.proxy.conns.roundTrip(out, &u.x.interim.head)
 }
 
 // classifyError says what caused an error on the upstream's side: a shutdown, the
@@ -196,15 +208,3 @@ func (x *exchange) classifyError(err error) error {
 	}
 	return err
 }
-
-// clientWriter leaves "100 Continue" to net/http, which sends it when the body
-// is first read. Passing the upstream's on as well would send it twice.
-type clientWriter struct{ http.ResponseWriter }
-
-func (w *clientWriter) WriteHeader(status int) {
-	if status != http.StatusContinue {
-		w.ResponseWriter.WriteHeader(status)
-	}
-}
-
-func (w *clientWriter) Unwrap() http.ResponseWriter { return w.ResponseWriter }

@@ -64,6 +64,11 @@ func (x *exchange) writeHeader(reply *http.Response) (trailers []string) {
 	if x.filter != nil {
 		h.Del("Content-Length")
 	}
+	// nginx speaks HTTP/1.0 to its upstream by default. It passes each chunk on as
+	// it comes, but holds a reply without chunks until a buffer is full.
+	if !x.in.ProtoAtLeast(1, 1) && (isStream(reply) || x.filter != nil) && h["X-Accel-Buffering"] == nil {
+		h.Set("X-Accel-Buffering", "no")
+	}
 	x.closeIfUploading()
 	x.client.WriteHeader(reply.StatusCode)
 	return trailers
@@ -79,7 +84,7 @@ func (x *exchange) closeIfUploading() {
 
 // copyBody returns the cause for [Tap.End].
 func (x *exchange) copyBody(reply *http.Response) error {
-	client := http.NewResponseController(x.client.ResponseWriter)
+	client := http.NewResponseController(x.client)
 	if !bodyHasArrived(reply) && !flushed(client) {
 		return x.clientGone()
 	}
@@ -139,7 +144,7 @@ func (x *exchange) clientGone() error {
 func (x *exchange) abortReply() {
 	if !x.in.ProtoAtLeast(1, 1) {
 		// Without chunks a close is how a reply ends, so it takes a reset.
-		if conn, _, err := http.NewResponseController(&x.client).Hijack(); err == nil {
+		if conn, _, err := http.NewResponseController(x.client).Hijack(); err == nil {
 			if tcp, ok := unwrap[tcpConn](conn); ok {
 				_ = tcp.SetLinger(0) // failing that, a close is all there is
 				_ = tcp.Close()      // first, or TLS would announce a clean end

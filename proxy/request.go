@@ -53,14 +53,18 @@ func (x *exchange) rewrite(r *httputil.ProxyRequest) {
 	if !p.cfg.PreserveHost {
 		out.Host = ""
 	}
+	if !x.interim.allowed { // the client could not be sent the 101
+		delete(out.Header, "Connection")
+		delete(out.Header, "Upgrade")
+	}
 
 	for _, name := range [...]string{"Forwarded", "X-Forwarded-For", "X-Forwarded-Host", "X-Forwarded-Proto"} {
-		if values, ok := in.Header[name]; ok {
+		if values, ok := in.Header[name]; ok && !connectionNames(in.Header, name) {
 			out.Header[name] = values
 		}
 	}
 	if client, _, err := net.SplitHostPort(in.RemoteAddr); err == nil {
-		hops := append(slices.Clip(in.Header["X-Forwarded-For"]), client)
+		hops := append(slices.Clip(out.Header["X-Forwarded-For"]), client)
 		out.Header["X-Forwarded-For"] = []string{strings.Join(hops, ", ")}
 	}
 
