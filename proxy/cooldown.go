@@ -14,6 +14,9 @@ const (
 	shortCooldown = 20 * time.Millisecond
 	// closeMemory is the least time for which the upstream is known to, once it has.
 	closeMemory = 10 * time.Second
+	// manyCooling connections make them scarce. Thousands of streams a second
+	// would each need a new one, and a port stays taken for a minute after a close.
+	manyCooling = 64
 )
 
 // takeCooled returns a connection whose cooldown is over, or nil. It must be
@@ -28,6 +31,15 @@ func (p *pool) takeCooled(now time.Time) *conn {
 		p.closesAfterStreams = false
 	}
 	return c
+}
+
+// takeEarly returns a connection after the short cooldown, if that applies, or
+// nil. It must be called with mu held.
+func (p *pool) takeEarly(now time.Time) *conn {
+	if len(p.coolingDown) < manyCooling || p.closesAfterStreams || now.Sub(p.coolingDown[0].idleSince) < shortCooldown {
+		return nil
+	}
+	return shift(&p.coolingDown)
 }
 
 // notePeerClose is called when the upstream has closed c.

@@ -124,6 +124,8 @@ func (p *pool) take() *conn {
 		c := p.takeCooled(now)
 		if last := len(p.ready) - 1; c == nil && last >= 0 {
 			c, p.ready[last], p.ready = p.ready[last], nil, p.ready[:last]
+		} else if c == nil {
+			c = p.takeEarly(now)
 		}
 		p.mu.Unlock()
 		if c == nil || !c.stale(now) && c.Reserve() == nil {
