@@ -38,6 +38,7 @@ type socket struct {
 	// headers does.
 	pastHeaders atomic.Bool
 	head        rawHead
+	acks        ackWatch
 
 	open        *atomic.Int64 // the pool's count, which includes this socket until uncount
 	uncounted   atomic.Bool
@@ -57,6 +58,7 @@ func (s *socket) Read(p []byte) (int, error) {
 			s.onPeerClose()
 		}
 		s.endReading()
+		err = s.acks.explain(err)
 	} else {
 		s.pastHeaders.Store(n > 0 && p[n-1] != '\n')
 	}
@@ -67,10 +69,13 @@ func (s *socket) Read(p []byte) (int, error) {
 // refuses an upload answers and closes, and net/http would drop the answer if
 // it learnt of the close first.
 func (s *socket) Write(p []byte) (int, error) {
+	s.acks.beginWrite()
 	n, err := s.Conn.Write(p)
+	s.acks.endWrite()
 	s.written.Add(int64(n))
 	if err != nil {
 		<-s.readOver
+		err = s.acks.explain(err)
 	}
 	return n, err
 }
@@ -92,6 +97,7 @@ func (s *socket) CloseWrite() error {
 
 func (s *socket) Close() error {
 	defer s.uncount()
+	defer s.acks.stop()
 	s.closed.Store(true)
 	s.endReading()
 	return s.Conn.Close()

@@ -28,13 +28,14 @@ type dialer struct {
 	network, address string
 	dialSocket       func(ctx context.Context, network, address string) (net.Conn, error)
 	secure           *tls.Config // nil for an upstream in the clear
+	maxSilence       time.Duration
 	transport        *http.Transport
 }
 
 type socketKey struct{}
 
 func newDialer(upstream *url.URL, secure *tls.Config) *dialer {
-	d := &dialer{network: "tcp", address: address(upstream), dialSocket: dialTCP}
+	d := &dialer{network: "tcp", address: address(upstream), dialSocket: dialTCP, maxSilence: maxSilence}
 	switch upstream.Scheme {
 	case "unix":
 		d.network, d.address, d.dialSocket = "unix", upstream.Path, dialUnix
@@ -61,6 +62,7 @@ func (d *dialer) dial(ctx context.Context, s *socket) (*http.ClientConn, error) 
 	if err != nil {
 		return nil, err
 	}
+	s.acks.init(raw, d.maxSilence)
 	if d.secure == nil {
 		s.Conn = quickconn.Wrap(raw)
 	} else {
@@ -84,7 +86,7 @@ func (d *dialer) dial(ctx context.Context, s *socket) (*http.ClientConn, error) 
 // [::1], where the engine never listened. So the others are asked again.
 func dialTCP(ctx context.Context, network, address string) (net.Conn, error) {
 	var (
-		plain net.Dialer
+		plain = net.Dialer{KeepAliveConfig: keepAlive}
 		mu    sync.Mutex
 		tried []string
 	)
