@@ -14,15 +14,18 @@ func (x *Exchange) publishRecord(cause error, at time.Time) {
 	unreadBody := !x.request.Over()
 	m.recoverPanic(func() { x.closeBodies(cause == nil) })
 	outcome := x.outcome(cause)
-	if x.dialect == nil && x.route.Dialect != nil && x.route.Endpoint != "" && unreadBody && outcome == OutcomeUpstreamError {
+	refused := outcome == OutcomeProxyError // so the engine never had it
+	if x.dialect == nil && x.route.Dialect != nil && x.route.Endpoint != "" && unreadBody && (outcome == OutcomeUpstreamError || refused) {
 		x.setDialect(x.route.Dialect) // so that an outage shows among the generation requests
 	}
 	var concurrency *float64
 	if x.dialect != nil {
-		if outcome != OutcomeClientAbort {
+		if outcome != OutcomeClientAbort && !refused {
 			m.occupy(x) // it may have failed before its body was read
 		}
-		concurrency = m.removeInFlight(x, at)
+		if concurrency = m.removeInFlight(x, at); refused {
+			concurrency = nil
+		}
 	}
 	if cause == nil && x.repliedAsAnotherService() {
 		x.dialect, x.model, outcome = nil, "", OutcomeOK

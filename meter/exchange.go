@@ -126,7 +126,8 @@ func (x *Exchange) Delivered(at time.Time) {
 
 // End finishes the measurement. The cause is nil after a whole reply,
 // [context.Canceled] if the client left, [http.ErrServerClosed] at shutdown,
-// and else the upstream's failure.
+// the error with which package proxy refused a request that it had no means to
+// serve, and else the upstream's failure.
 func (x *Exchange) End(cause error, at time.Time) {
 	x.mu.Lock()
 	already := x.ended

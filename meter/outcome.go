@@ -5,6 +5,7 @@ import (
 	"errors"
 	"net/http"
 
+	"github.com/tpsproxy/tpsproxy/internal/common/overload"
 	"github.com/tpsproxy/tpsproxy/meter/internal/wire"
 )
 
@@ -14,6 +15,8 @@ func (x *Exchange) outcome(cause error) Outcome {
 	shutdown, finish := errors.Is(cause, http.ErrServerClosed), s.worstEnd().finish
 	left := shutdown || errors.Is(cause, context.Canceled)
 	switch {
+	case errors.Is(cause, overload.Err):
+		return OutcomeProxyError
 	case shutdown && !over:
 		return OutcomeShutdown
 	case s.rejected && s.outputDeltas == 0:

@@ -114,6 +114,7 @@ const (
 	OutcomeTruncated     Outcome = "truncated"      // the upstream broke off, or sent no finish
 	OutcomeClientAbort   Outcome = "client_abort"
 	OutcomeShutdown      Outcome = "shutdown"
+	OutcomeProxyError    Outcome = "proxy_error" // the proxy itself could not serve it
 )
 
 // TokenSource is where a count came from.

@@ -162,6 +162,20 @@ func TestTallyByHand(t *testing.T) {
 	}
 }
 
+func TestAProxyErrorIsAFailureButNotTheEngines(t *testing.T) {
+	samples := []*Sample{request(0, 9, 50), request(0, 9, 0, func(r *meter.Record) {
+		r.Outcome, r.OutputTPS, r.NoRate = meter.OutcomeProxyError, nil, meter.NoRateNoOutput
+	})}
+	if got := CountsOf(samples, Targets{}); got.Failed != 1 || got.Outcomes["proxy_error"] != 1 || got.TTFTObjective != (Objective{}) {
+		t.Errorf("got %+v, want one failure and no TTFT verdict", got)
+	}
+	var got []EngineTime
+	AttributeEngineTime(samples, func(_ *Sample, share EngineTime) { got = append(got, share) })
+	if want := []EngineTime{{Concurrency: 1, Seconds: 9}}; !reflect.DeepEqual(got, want) {
+		t.Errorf("the engine's time is %+v, want %+v", got, want)
+	}
+}
+
 func TestSpeedsKeepSourcesAndSizesApart(t *testing.T) {
 	timed := func(source meter.PromptRateSource, rate float64) func(*meter.Record) {
 		return func(r *meter.Record) { r.PromptTPS, r.PromptRateSource = &rate, source }

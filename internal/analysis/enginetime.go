@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"math"
 	"slices"
+
+	"github.com/tpsproxy/tpsproxy/meter"
 )
 
 // An EngineTime is a request's part of its engine's time.
@@ -23,12 +25,13 @@ type EngineTime struct {
 }
 
 // AttributeEngineTime calls visit with the engine time of each request that
-// generates and has a duration. The samples must be those of one engine.
+// generates, has a duration and was not refused by the proxy. The samples must be
+// those of one engine.
 func AttributeEngineTime(samples []*Sample, visit func(*Sample, EngineTime)) {
 	byStart := make([]*Sample, 0, len(samples))
 	for _, s := range samples {
 		switch {
-		case s.Is(InputOnly), micros(s.Duration) <= 0:
+		case s.Is(InputOnly), micros(s.Duration) <= 0, s.Outcome() == meter.OutcomeProxyError:
 		case s.Timed():
 			byStart = append(byStart, s)
 		case s.Concurrency > 0:

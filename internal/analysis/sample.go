@@ -57,7 +57,7 @@ const Unrecognised = "other"
 var (
 	outcomes = []meter.Outcome{
 		meter.OutcomeOK, meter.OutcomeClientAbort, meter.OutcomeShutdown,
-		meter.OutcomeClientError, meter.OutcomeUpstreamError, meter.OutcomeTruncated, Unrecognised,
+		meter.OutcomeClientError, meter.OutcomeUpstreamError, meter.OutcomeTruncated, meter.OutcomeProxyError, Unrecognised,
 	}
 	noRates = []meter.NoRate{
 		"", meter.NoRateUnmeasured, meter.NoRateNoOutput, meter.NoRateNotStreamed, meter.NoRateTooShort,
@@ -143,8 +143,8 @@ func (s *Sample) Outcome() meter.Outcome { return outcomes[s.outcome] }
 // NoRate is why no rate was observed, if none was.
 func (s *Sample) NoRate() meter.NoRate { return noRates[s.noRate] }
 
-// Failed reports whether the engine refused the request or broke it off. One
-// that its client or a shutdown ended has not failed.
+// Failed reports whether the engine or the proxy refused the request or broke it off.
+// One that its client or a shutdown ended has not failed.
 func (s *Sample) Failed() bool {
 	o := s.Outcome()
 	return o != meter.OutcomeOK && o != meter.OutcomeClientAbort && o != meter.OutcomeShutdown

@@ -10,7 +10,7 @@ import (
 
 // maxRequestKinds keeps requests_total within a model's budget of series. Kinds
 // beyond it keep only their outcome.
-const maxRequestKinds = 38
+const maxRequestKinds = 36
 
 // A modelSeries holds the series of one upstream and model.
 type modelSeries struct {
@@ -85,8 +85,9 @@ func (m *modelSeries) forget(key tenantKey) {
 }
 
 // initSeries starts at zero the series that a request is likely to end in, because
-// Prometheus sees no increase in a series' first sample.
-func (m *modelSeries) initSeries(t *tenantCounters, endpoint string) {
+// Prometheus sees no increase in a series' first sample. It reports whether
+// they are new.
+func (m *modelSeries) initSeries(t *tenantCounters, endpoint string) bool {
 	if m.name != meter.UnknownModel {
 		m.histograms()
 	}
@@ -94,16 +95,25 @@ func (m *modelSeries) initSeries(t *tenantCounters, endpoint string) {
 	defer m.mu.Unlock()
 	served := requestKind{endpoint, meter.OutcomeOK, 200}
 	if _, ok := t.requests[served]; ok {
-		return
+		return false
 	}
 	for _, kind := range []requestKind{
 		served,
 		{endpoint, meter.OutcomeClientAbort, 200},
 		{endpoint, meter.OutcomeTruncated, 200},
 		{endpoint, meter.OutcomeUpstreamError, 502},
+		{endpoint, meter.OutcomeProxyError, 503},
 	} {
 		t.addRequests(kind, 0)
 	}
+	return true
+}
+
+// initRefusals starts at zero the series of requests that the proxy cannot serve.
+func (m *modelSeries) initRefusals(t *tenantCounters, endpoint string) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	t.addRequests(requestKind{endpoint, meter.OutcomeProxyError, 503}, 0)
 }
 
 func (t *tenantCounters) addRequests(kind requestKind, n int64) {

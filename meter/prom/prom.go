@@ -98,7 +98,12 @@ func (c *Collector) Watch(m *meter.Meter) {
 	c.mu.Lock()
 	c.upstreams = append(c.upstreams, u)
 	c.mu.Unlock()
-	c.find(u, meter.UnknownModel, nil, time.Time{})
+	// The proxy mostly refuses a request before it has read the model's name.
+	initRefusals := func(s meter.Source) {
+		model, counters := c.find(u, meter.UnknownModel, s.Labels, s.Start)
+		model.initRefusals(counters, s.Endpoint)
+	}
+	initRefusals(meter.Source{Endpoint: meter.EndpointOther})
 
 	count := func(r *meter.Record) *modelSeries {
 		model, counters := c.find(u, r.Model, r.Labels, r.Time)
@@ -110,7 +115,9 @@ func (c *Collector) Watch(m *meter.Meter) {
 		Other:  func(r *meter.Record) { count(r) },
 		Flow: func(s meter.Source) meter.Flow {
 			model, counters := c.find(u, s.Model, s.Labels, s.Start)
-			model.initSeries(counters, s.Endpoint)
+			if model.initSeries(counters, s.Endpoint) {
+				initRefusals(s)
+			}
 			return counters
 		},
 		Error: c.CountError,

@@ -18,6 +18,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus/testutil"
 	dto "github.com/prometheus/client_model/go"
 
+	"github.com/tpsproxy/tpsproxy/internal/common/overload"
 	"github.com/tpsproxy/tpsproxy/meter"
 )
 
@@ -237,7 +238,7 @@ func TestTheSeriesBudget(t *testing.T) {
 	f.stream(call{}, 50, time.Millisecond)
 	for _, path := range []string{"/chat/completions", "/v1/completions", "/responses", "/messages", "/embeddings", "/completion", "/api/chat"} {
 		for status := 200; status < 600; status++ {
-			for _, cause := range []error{nil, context.Canceled, http.ErrServerClosed, http.ErrAbortHandler} {
+			for _, cause := range []error{nil, context.Canceled, http.ErrServerClosed, http.ErrAbortHandler, overload.Err} {
 				f.begin(call{path: path, status: status}).End(cause, f.now)
 			}
 		}
@@ -245,7 +246,28 @@ func TestTheSeriesBudget(t *testing.T) {
 	if n := f.classicSeries("model=m"); n > 400 || n < 300 {
 		t.Errorf("one model has %d series, want 300 to 400", n)
 	}
-	f.expect(map[string]float64{"requests_total": 1 + 7*400*4})
+	f.expect(map[string]float64{"requests_total": 1 + 7*400*5})
+}
+
+func TestTheFirstProxyErrorIsAnIncrease(t *testing.T) {
+	f := newFixture(t, Config{Labels: []string{"tenant"}})
+	f.stream(call{}, 5, 0) // from here on, the model's name is known
+	header := http.Header{"X-Tenant": {"a"}}
+	f.stream(call{header: header}, 5, 0)
+	const refused = "requests_total outcome=proxy_error code=503 "
+	unread, read, other := refused+"endpoint=chat tenant=a model=unknown", refused+"endpoint=chat tenant=a model=m", refused+"endpoint=other"
+	f.expect(map[string]float64{unread: 0, read: 0, other: 0})
+
+	f.begin(call{header: header, status: 503}).End(overload.Err, f.now)
+	for _, r := range []*http.Request{
+		{Method: http.MethodPost, URL: &url.URL{Path: "/v1/chat/completions"}, Header: header},
+		{Method: http.MethodGet, URL: &url.URL{Path: "/"}},
+	} {
+		x := f.meter.Begin(r, f.now)
+		x.ReplyHeader(503, nil, f.now)
+		x.End(overload.Err, f.now)
+	}
+	f.expect(map[string]float64{unread: 1, read: 1, other: 1, "requests_total outcome=upstream_error": 0})
 }
 
 func TestJunkIsBounded(t *testing.T) {

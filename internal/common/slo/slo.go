@@ -32,9 +32,9 @@ const (
 func SpeedCounts[S ~string](noRate S) bool { return noRate != "slow_client" }
 
 // Abandoned reports whether a record with this outcome and no_rate was given up,
-// or failed through no fault of its own, before it had any output.
+// or failed through no fault of its own or the proxy's, before it had any output.
 func Abandoned[O, N ~string](outcome O, noRate N) bool {
-	return outcome != "ok" && outcome != "client_error" && noRate == "no_output"
+	return outcome != "ok" && outcome != "client_error" && outcome != "proxy_error" && noRate == "no_output"
 }
 
 // JudgeSpeed sets a speed, which is NaN if unknown, against its target.
