@@ -5,6 +5,9 @@ import (
 	"fmt"
 	"net/http"
 	"time"
+	"unsafe"
+
+	"github.com/tpsproxy/tpsproxy/meter/internal/wire"
 )
 
 // publishRecord makes the record of an exchange that has ended, and publishes it.
@@ -97,8 +100,18 @@ func (x *Exchange) buildAndPublish(b *recordBuilder, at time.Time) {
 		m.publish(b.Record)
 	}
 	if b.needsTokenizer() {
-		m.withTokenizer(build)
+		m.withTokenizer(x.heldBytes(), build)
 	} else {
 		build(nil)
 	}
+}
+
+// heldBytes is a generous size for what an ended exchange keeps in memory until its
+// record is built.
+func (x *Exchange) heldBytes() int {
+	const (
+		fixed     = 6 << 10 // the exchange, its scanners, its names and its record
+		perChoice = int(unsafe.Sizeof(choice{})+2*unsafe.Sizeof(wire.Delta{})) + 128
+	)
+	return fixed + x.request.Sample.Size() + x.reply.Sample.Size() + cap(x.stream.choices)*perChoice
 }

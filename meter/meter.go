@@ -5,7 +5,7 @@
 // shown the request and the reply as they pass, and which package proxy accepts
 // as a tap. Records and live token counts go to each [Observer].
 //
-// Every time is passed in: the package reads no clock and opens no socket. It
+// Every time that it measures with is passed in, and it opens no socket. It
 // gives a right number or no number, and keeps no text beyond a small sample,
 // in memory, for the length of a request.
 package meter
@@ -38,7 +38,8 @@ type Config struct {
 	LabelHeaders map[string]string
 	// CountTokens counts a sample of text where the server gives no count. It is
 	// called from one goroutine at a time, and never in a request's path. Nil
-	// means four bytes to a token.
+	// means four bytes to a token, which is also used, and reported as an error,
+	// while it is over 2 s or 32 MiB of requests behind.
 	CountTokens func(text string) (int, error)
 	// CommonTokenizer counts every reply with CountTokens as well, so that
 	// models with different tokenizers can be compared.
@@ -88,11 +89,11 @@ type Flow interface {
 
 // A Meter measures the requests to one upstream. It is safe for concurrent use.
 type Meter struct {
-	cfg           Config
-	observers     []Observer
-	models        modelNames
-	profiles      *lru.Cache[string, *profile]
-	tokenizerJobs jobQueue
+	cfg       Config
+	observers []Observer
+	models    modelNames
+	profiles  *lru.Cache[string, *profile]
+	backlog   backlog // of the tokenizer
 
 	mu        sync.Mutex // guards the rest; never taken for an event
 	inFlight  map[*Exchange]struct{}
@@ -170,8 +171,9 @@ func (m *Meter) occupy(x *Exchange) {
 }
 
 // Wait returns once every ended request has been given to the observers. Those
-// that need a tokenizer are finished in the background.
-func (m *Meter) Wait() { m.tokenizerJobs.wait() }
+// that need a tokenizer are finished in the background, where none waits for
+// over 2 s and one request's calls of Config.CountTokens.
+func (m *Meter) Wait() { m.backlog.wait() }
 
 // removeInFlight takes x out of flight and returns its concurrency, if it has one.
 func (m *Meter) removeInFlight(x *Exchange, at time.Time) *float64 {

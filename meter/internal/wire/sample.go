@@ -61,6 +61,9 @@ func (s *Sample) halve() {
 // Empty reports whether there was no text.
 func (s *Sample) Empty() bool { return s.total == 0 }
 
+// Size is the memory that the kept text takes.
+func (s *Sample) Size() int { return cap(s.kept) }
+
 // BytesByClass returns the bytes of each class in the whole text, going by the sample.
 func (s *Sample) BytesByClass() (byClass [Classes]float64) {
 	var t Text
