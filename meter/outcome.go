@@ -5,6 +5,7 @@ import (
 	"errors"
 	"net/http"
 
+	"github.com/tpsproxy/tpsproxy/internal/common/badrequest"
 	"github.com/tpsproxy/tpsproxy/internal/common/overload"
 	"github.com/tpsproxy/tpsproxy/meter/internal/wire"
 )
@@ -19,7 +20,7 @@ func (x *Exchange) outcome(cause error) Outcome {
 		return OutcomeProxyError
 	case shutdown && !over:
 		return OutcomeShutdown
-	case s.rejected && s.outputDeltas == 0:
+	case errors.Is(cause, badrequest.Err), s.rejected && s.outputDeltas == 0:
 		return OutcomeClientError
 	case x.status >= 500, s.failed, finish == wire.Failed:
 		return OutcomeUpstreamError

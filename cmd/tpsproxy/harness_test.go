@@ -19,6 +19,7 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/tpsproxy/tpsproxy/internal/config"
+	"github.com/tpsproxy/tpsproxy/internal/server/handover"
 	"github.com/tpsproxy/tpsproxy/meter"
 )
 
@@ -87,6 +88,7 @@ func spawnWithClock(t *testing.T, clock *fakeClock, stdout io.Writer, words ...s
 		environ: []string{"TPSPROXY_LISTEN=0", "TPSPROXY_ADMIN_LISTEN=0"},
 		stdin:   strings.NewReader(""), stdout: in.stdout, stderr: in.stderr,
 		now: clock.Now, signals: func() <-chan os.Signal { return in.signals },
+		upgrader: func() (*handover.Upgrader, error) { return nil, nil }, // a process has only one
 	}
 	if stdout != nil {
 		p.stdout = stdout

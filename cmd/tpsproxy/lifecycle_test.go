@@ -34,8 +34,10 @@ func TestStreamsFinishAtShutdown(t *testing.T) {
 func TestRequestsAreTakenDuringTheShutdownDelay(t *testing.T) {
 	in := launch(t, engine(t, answer), "SHUTDOWN_DELAY=1h")
 	in.terminate()
-	status, _ := in.chat(chatBody)
-	equal(t, "status", status, 200)
+	reply := in.open(http.MethodPost, in.urls[0]+chatPath, strings.NewReader(chatBody))
+	defer reply.Body.Close()
+	equal(t, "the reply", string(must(io.ReadAll(reply.Body))), wholeStream)
+	equal(t, "Connection: close", reply.Close, true)
 	equal(t, "/readyz", in.get(in.admin+"/readyz"), 503)
 	equal(t, "exit status after a second signal", in.stop(), 1) // it does not wait out the hour
 }

@@ -16,6 +16,7 @@ import (
 	"time"
 
 	"github.com/tpsproxy/tpsproxy/internal/config"
+	"github.com/tpsproxy/tpsproxy/internal/server/handover"
 	"github.com/tpsproxy/tpsproxy/internal/ui/format"
 )
 
@@ -29,6 +30,8 @@ type process struct {
 	// signals starts to deliver SIGINT, SIGTERM and SIGHUP in place of their
 	// default effect.
 	signals func() <-chan os.Signal
+	// upgrader starts to take SIGUSR2, and inherits the listeners of a process that got it.
+	upgrader func() (*handover.Upgrader, error)
 }
 
 type command struct {
@@ -49,7 +52,7 @@ func commands() []command {
 
 func main() {
 	os.Exit(run(os.Args[1:], &process{
-		environ: os.Environ(), stdin: os.Stdin, stdout: os.Stdout, stderr: os.Stderr, now: time.Now,
+		environ: os.Environ(), stdin: os.Stdin, stdout: os.Stdout, stderr: os.Stderr, now: time.Now, upgrader: handover.New,
 		signals: func() <-chan os.Signal {
 			signal.Ignore(syscall.SIGPIPE) // a closed standard output must not stop traffic
 			signals := make(chan os.Signal, 4)

@@ -22,7 +22,11 @@ func runProxy(p *process, args []string) error {
 	if err != nil {
 		return err
 	}
-	s, err := server.New(cfg, p.forServer())
+	process := p.forServer()
+	if process.Upgrader, err = p.upgrader(); err != nil {
+		return err
+	}
+	s, err := server.New(cfg, process)
 	if err != nil {
 		return err
 	}

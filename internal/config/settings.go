@@ -39,9 +39,10 @@ type Settings struct {
 	Tokenizer       string `env:"TOKENIZER" envDefault:"o200k_base" example:"cl100k_base" help:"the vocabulary for estimates"`
 	CommonTokenizer bool   `env:"COMMON_TOKENIZER" envDefault:"false" example:"true" help:"count every reply with that vocabulary too, to compare models"`
 
-	ShutdownDelay time.Duration    `env:"SHUTDOWN_DELAY" envDefault:"0s" example:"15s" help:"how long new requests are still taken after SIGTERM"`
-	DrainTimeout  time.Duration    `env:"DRAIN_TIMEOUT" envDefault:"5m" example:"10m" help:"how long running requests may then take to finish"`
-	HeaderTimeout positiveDuration `env:"HEADER_TIMEOUT" envDefault:"10s" example:"30s" help:"how long a client may take to send its request's headers"`
+	ShutdownDelay  time.Duration    `env:"SHUTDOWN_DELAY" envDefault:"0s" example:"15s" help:"how long new requests are still taken after SIGTERM"`
+	DrainTimeout   time.Duration    `env:"DRAIN_TIMEOUT" envDefault:"5m" example:"10m" help:"how long running requests may then take to finish"`
+	MaxConnections positiveInt      `env:"MAX_CONNECTIONS" example:"4000" help:"how many connections clients may have to each upstream (default: what the descriptor limit allows)"`
+	HeaderTimeout  positiveDuration `env:"HEADER_TIMEOUT" envDefault:"10s" example:"30s" help:"how long a client may take to send its request's headers"`
 
 	PreserveHost bool   `env:"PRESERVE_HOST" envDefault:"false" example:"true" help:"send the client's Host header in place of the upstream's"`
 	TLSCert      string `env:"TLS_CERT" example:"/etc/tpsproxy/tls.crt" help:"a PEM certificate chain, to serve clients over TLS"`

@@ -1,6 +1,7 @@
 package server
 
 import (
+	"context"
 	"crypto/sha256"
 	"crypto/subtle"
 	"fmt"
@@ -16,26 +17,42 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
 	"github.com/tpsproxy/tpsproxy/internal/config"
+	"github.com/tpsproxy/tpsproxy/internal/server/listener"
 	"github.com/tpsproxy/tpsproxy/internal/ui/live"
 )
 
-// adminRoutes serves what is for operators. It must be called once the upstreams'
-// listeners are bound, and before they serve.
+// serveAdmin connects the admin socket to what is for operators. It must be called once
+// the upstreams' listeners are bound, and before they serve.
+func (s *Server) serveAdmin() {
+	s.admin.server = s.newListener(s.admin.socket, listener.Config{
+		Handler: s.withProbes(requireToken(s.cfg.AdminToken, s.adminRoutes())), Context: context.Background(),
+		MaxConnections: s.limits.admin, MaxExcess: s.limits.excessAdmin,
+		OverLimit: s.withProbes(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+			s.limitedLog.Warn("an admin request was refused, for lack of connections")
+			http.Error(w, "too many connections", http.StatusServiceUnavailable)
+		})),
+	})
+}
+
 func (s *Server) adminRoutes() http.Handler {
 	guarded := http.NewServeMux()
-	guarded.Handle("GET /", s.livePage())
-	guarded.Handle("GET /metrics", promhttp.HandlerFor(s.registry(), promhttp.HandlerOpts{
+	guarded.Handle("GET /", queued(s.livePage()))
+	guarded.Handle("GET /metrics", queued(promhttp.HandlerFor(s.registry(), promhttp.HandlerOpts{
 		EnableOpenMetrics: true, // for exemplars
 		ErrorHandling:     promhttp.ContinueOnError,
-	}))
+		CoalesceGather:    true,
+	})))
 	if s.cfg.Pprof {
 		guarded.HandleFunc("GET /debug/pprof/", pprof.Index)
 		guarded.HandleFunc("GET /debug/pprof/profile", pprof.Profile)
 		guarded.HandleFunc("GET /debug/pprof/trace", pprof.Trace)
 	}
+	return guarded
+}
 
+func (s *Server) withProbes(rest http.Handler) http.Handler {
 	mux := http.NewServeMux()
-	mux.Handle("/", requireToken(s.cfg.AdminToken, guarded))
+	mux.Handle("/", rest)
 	mux.Handle("GET /healthz", probe(func() bool { return true }))
 	// Readiness must not depend on the upstream: a sidecar starts before its engine.
 	mux.Handle("GET /readyz", probe(s.ready.Load))

@@ -3,9 +3,10 @@ package server
 import (
 	"context"
 	"errors"
-	"fmt"
 	"net/http"
+	"os"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -17,61 +18,76 @@ const (
 	cancelGrace = 500 * time.Millisecond
 	// closeGrace bounds the wait for handlers whose connections have been closed.
 	closeGrace = 3 * time.Second
+
+	// A drain closes a connection once it has been idle for this long. Until then its
+	// client is likely to send again, and is told to close by that reply. At a handover,
+	// no load balancer has been warned, so clients get longer.
+	idleGraceAtStop     = time.Second
+	idleGraceAtHandover = 2 * time.Second
+	// The admin routes are the new process's at once, since its counters start from zero.
+	// This is only for a request that is on its way.
+	adminIdleGrace = 100 * time.Millisecond
 )
 
-var errSignal = errors.New("signalled to stop")
+var (
+	errSignal     = errors.New("signalled to stop")
+	errHandedOver = errors.New("handed over to a new process")
+)
 
-// Serve runs until a signal, and then shuts down. onStop, which may be nil, is
-// called in between.
+// Serve runs until a signal or a handover, and then shuts down. onStop, which may be
+// nil, is called in between.
 func (s *Server) Serve(onStop func()) error {
-	failed := s.start()
-	failure := s.await(failed)
+	handedOver := s.process.Upgrader.Ready(s.log)
+	cause := s.await(s.start(), handedOver)
+	s.process.Upgrader.Stop()
 	if onStop != nil {
 		onStop()
 	}
 	stopped, force := make(chan error, 1), make(chan struct{})
 	go func() {
-		s.shutDown(force)
+		if errors.Is(cause, errHandedOver) {
+			s.handOver()
+		} else {
+			s.shutDown(force)
+		}
 		stopped <- nil
 	}()
-	if errors.Is(s.await(stopped), errSignal) {
+	end := s.await(stopped, nil)
+	if errors.Is(cause, errHandedOver) && errors.Is(end, errSignal) {
+		end = s.await(stopped, nil) // that was the first, and systemd sends it to both processes
+	}
+	switch {
+	case errors.Is(end, errSignal):
 		close(force)
 		return errors.New("stopped at once by a second signal")
-	}
-	if errors.Is(failure, errSignal) {
+	case errors.Is(cause, errSignal), errors.Is(cause, errHandedOver):
 		return nil
 	}
-	return failure
+	return cause
 }
 
 func (s *Server) start() (failed <-chan error) {
 	failures := make(chan error, len(s.upstreams)+1)
 	s.ready.Store(true)
 	for _, l := range s.listeners() {
-		go func() {
-			var err error
-			if l.secure {
-				err = l.http.ServeTLS(l.listener, "", "")
-			} else {
-				err = l.http.Serve(l.listener)
-			}
-			failures <- fmt.Errorf("serving on %s: %w", l.listener.Addr(), err)
-		}()
+		l.server.Start(failures)
 	}
 	for _, u := range s.upstreams {
-		s.log.Info("proxying", zap.Stringer("listen", u.listener.Addr()),
+		s.log.Info("proxying", zap.Stringer("listen", u.socket.Addr()),
 			zap.String("upstream", u.upstream.Name), zap.Stringer("url", u.upstream.URL))
 	}
-	s.log.Info("serving metrics and the live page", zap.Stringer("admin", s.admin.listener.Addr()), zap.String("version", s.process.Version))
+	s.log.Info("serving metrics and the live page", zap.Stringer("admin", s.admin.socket.Addr()), zap.String("version", s.process.Version))
 	return failures
 }
 
-// await returns what event delivers, or errSignal.
-func (s *Server) await(event <-chan error) error {
+// await returns what event delivers, errHandedOver or errSignal.
+func (s *Server) await(event <-chan error, handedOver <-chan struct{}) error {
 	for {
 		select {
 		case err := <-event:
 			return err
+		case <-handedOver:
+			return errHandedOver
 		case signal := <-s.process.Signals:
 			if signal != syscall.SIGHUP {
 				return errSignal
@@ -84,42 +100,70 @@ func (s *Server) await(event <-chan error) error {
 	}
 }
 
-// shutDown goes on taking requests for the delay, drains, and cancels what is left.
-// Closing force ends the delay; Serve has then stopped waiting for the rest.
+// shutDown goes on taking requests for the delay, and then finishes. Closing force
+// ends the delay; Serve has then stopped waiting for the rest.
 func (s *Server) shutDown(force <-chan struct{}) {
 	s.ready.Store(false)
+	for _, u := range s.upstreams {
+		u.server.StopKeepAlives()
+	}
 	s.log.Info("shutting down; a second signal stops at once",
 		zap.Duration("delay", s.cfg.ShutdownDelay), zap.Duration("drain_timeout", s.cfg.DrainTimeout))
 	select {
 	case <-time.After(s.cfg.ShutdownDelay):
 	case <-force:
 	}
-
-	if !s.drain(s.cfg.DrainTimeout) {
-		s.log.Warn("cutting off requests that outlasted the drain timeout", zap.Int64("requests", s.activeRequests.Load()))
-		s.cancelRequests(http.ErrServerClosed)
-		s.drain(cancelGrace)
-	}
-	for _, u := range s.upstreams {
-		_ = u.http.Close() // frees writes to clients that have stopped reading
-	}
-	s.drain(closeGrace)
+	s.finish(idleGraceAtStop)
 	s.close()
 }
 
-// drain stops taking requests, and reports whether all ended in time.
-func (s *Server) drain(timeout time.Duration) bool {
+// handOver leaves every listener to the new process, and finishes what this one has begun.
+// The service stays ready throughout.
+func (s *Server) handOver() {
+	s.log.Info("handed over to the new process; draining", zap.Int("pid", os.Getpid()),
+		zap.Int64("requests", s.activeRequests.Load()), zap.Duration("drain_timeout", s.cfg.DrainTimeout))
+	var admin sync.WaitGroup
+	admin.Go(func() {
+		ctx, cancel := context.WithTimeout(context.Background(), s.cfg.DrainTimeout+closeGrace)
+		defer cancel()
+		s.admin.server.Drain(ctx, adminIdleGrace)
+	})
+	s.finish(idleGraceAtHandover)
+	admin.Wait()
+	s.log.Info("drained after the handover", zap.Int("pid", os.Getpid()))
+	s.close()
+}
+
+// finish drains, and cancels what is left.
+func (s *Server) finish(idleGrace time.Duration) {
+	if !s.drain(s.cfg.DrainTimeout, idleGrace) {
+		s.log.Warn("cutting off requests that outlasted the drain timeout", zap.Int64("requests", s.activeRequests.Load()))
+		s.cancelRequests(http.ErrServerClosed)
+		s.drain(cancelGrace, 0)
+	}
+	for _, u := range s.upstreams {
+		u.close() // frees writes to clients that have stopped reading
+	}
+	s.drain(closeGrace, 0)
+}
+
+// drain stops taking connections, and reports whether all requests ended in time.
+func (s *Server) drain(timeout, idleGrace time.Duration) bool {
 	ctx, cancel := context.WithTimeout(context.Background(), timeout)
 	defer cancel()
-	var servers sync.WaitGroup
+	var (
+		servers sync.WaitGroup
+		late    atomic.Bool
+	)
 	for _, u := range s.upstreams {
-		servers.Go(func() { _ = u.http.Shutdown(ctx) }) // activeRequests tells whether it worked
+		servers.Go(func() {
+			if !u.server.Drain(ctx, idleGrace) {
+				late.Store(true)
+			}
+		})
 	}
 	servers.Wait()
-	for s.activeRequests.Load() > 0 && ctx.Err() == nil { // Shutdown does not wait for tunnels
-		time.Sleep(10 * time.Millisecond)
-	}
-	return s.activeRequests.Load() == 0
+	return !late.Load()
 }
 
 // close flushes the outputs and frees whatever setUp got as far as making.
@@ -139,14 +183,4 @@ func (s *Server) close() {
 	}
 	s.admin.close()
 	s.logs.Close()
-}
-
-// close ignores errors, since either may have been closed already.
-func (l *httpListener) close() {
-	if l.http != nil {
-		_ = l.http.Close()
-	}
-	if l.listener != nil {
-		_ = l.listener.Close()
-	}
 }

@@ -2,36 +2,50 @@ package server
 
 import (
 	"context"
+	"log"
 	"net"
-	"net/http"
 	"net/netip"
 	"slices"
 	"strconv"
 	"time"
 
-	"github.com/tpsproxy/tpsproxy/internal/common/quickconn"
+	"github.com/tpsproxy/tpsproxy/internal/server/listener"
 )
 
 // An httpListener is a listener and the HTTP server on it.
 type httpListener struct {
-	listener net.Listener
-	http     *http.Server
-	secure   bool
+	socket net.Listener
+	server *listener.Server
+	secure bool
 }
 
-// bind opens every listener, and makes sure that no upstream is one of them.
+// newListener adds what every listener has in common to cfg.
+func (s *Server) newListener(socket net.Listener, cfg listener.Config) *listener.Server {
+	cfg.HeaderTimeout, cfg.ErrorLog = time.Duration(s.cfg.HeaderTimeout), log.New(httpErrors{s.limitedLog}, "", 0)
+	return listener.New(socket, cfg)
+}
+
+// close frees whatever has been made of the listener.
+func (l *httpListener) close() {
+	if l.server != nil {
+		l.server.Close()
+	} else if l.socket != nil {
+		_ = l.socket.Close() // it has served nothing
+	}
+}
+
+// bind opens or inherits every listener, and makes sure that no upstream is one of them.
 func (s *Server) bind() (err error) {
 	for i, u := range s.upstreams {
-		if u.listener, err = net.Listen("tcp", string(s.cfg.Listen[i])); err != nil {
+		if u.socket, err = s.process.Upgrader.Listen(string(s.cfg.Listen[i])); err != nil {
 			return s.cfg.Invalid("LISTEN", err)
 		}
-		u.listener = quickconn.Listener(u.listener)
 	}
-	if s.admin.listener, err = net.Listen("tcp", string(s.cfg.AdminListen)); err != nil {
+	if s.admin.socket, err = s.process.Upgrader.Listen(string(s.cfg.AdminListen)); err != nil {
 		return s.cfg.Invalid("ADMIN_LISTEN", err)
 	}
 	for _, own := range s.listeners() {
-		if err := checkNotUpstream(s.cfg, own.listener.Addr().(*net.TCPAddr).AddrPort()); err != nil {
+		if err := checkNotUpstream(s.cfg, own.socket.Addr().(*net.TCPAddr).AddrPort()); err != nil {
 			return err
 		}
 	}
@@ -87,7 +101,7 @@ func (l *httpListener) url() string {
 	if l.secure {
 		scheme = "https://"
 	}
-	return scheme + localAddress(l.listener.Addr().String())
+	return scheme + localAddress(l.socket.Addr().String())
 }
 
 // URL returns where a client on this machine reaches the first upstream's proxy.

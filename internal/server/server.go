@@ -6,26 +6,17 @@ package server
 import (
 	"context"
 	"io"
-	"log"
-	"net/http"
 	"os"
 	"sync/atomic"
-	"time"
 
 	"go.uber.org/zap"
 
 	"github.com/tpsproxy/tpsproxy/internal/config"
 	"github.com/tpsproxy/tpsproxy/internal/linewriter"
+	"github.com/tpsproxy/tpsproxy/internal/server/handover"
 	"github.com/tpsproxy/tpsproxy/internal/ui/terminal"
 	"github.com/tpsproxy/tpsproxy/meter"
 	"github.com/tpsproxy/tpsproxy/proxy"
-)
-
-const (
-	maxHeaderBytes = 256 << 10
-	// clientIdleTimeout outlasts the pools of SDKs and load balancers, so that
-	// they close first and never send into a closing connection.
-	clientIdleTimeout = 15 * time.Minute
 )
 
 // A Process is what a server has of the program that runs it.
@@ -34,6 +25,8 @@ type Process struct {
 	// Signals delivers SIGINT, SIGTERM and SIGHUP.
 	Signals           <-chan os.Signal
 	Version, Revision string
+	// Upgrader is nil if the program cannot be replaced while it runs.
+	Upgrader *handover.Upgrader
 }
 
 // A Server is the running proxy: a listener for each upstream, and what they share.
@@ -45,6 +38,7 @@ type Server struct {
 	logs            *linewriter.Writer
 	records         *linewriter.Writer // nil if they are off
 	parts
+	limits connectionLimits
 
 	upstreams []*upstreamServer
 	admin     httpListener
@@ -68,6 +62,7 @@ func New(cfg *config.Settings, p Process) (*Server, error) {
 		return nil, err
 	}
 	s.logSettings()
+	s.logLimits()
 	s.certificate.watch(s.requestContext, s.log)
 	return s, nil
 }
@@ -77,7 +72,7 @@ func (s *Server) setUp() (err error) {
 	if s.parts, err = validate(cfg); err != nil {
 		return err
 	}
-	toClients := s.certificate.tlsConfig()
+	s.limits = limitConnections(descriptorLimit(), len(cfg.Upstream), int(cfg.MaxConnections))
 	if err := s.openRecords(); err != nil {
 		return cfg.Invalid("RECORDS", err)
 	}
@@ -88,13 +83,15 @@ func (s *Server) setUp() (err error) {
 		if u.proxy, err = proxy.New(s.proxyConfig(u, s.toUpstreams)); err != nil {
 			return cfg.Invalid("UPSTREAM", err)
 		}
-		u.http, u.secure = s.upstreamHTTPServer(u, toClients.Clone()), toClients != nil
 		s.upstreams = append(s.upstreams, u)
 	}
 	if err := s.bind(); err != nil {
 		return err
 	}
-	s.admin.http = s.httpServer(s.adminRoutes())
+	for _, u := range s.upstreams {
+		s.serveUpstream(u)
+	}
+	s.serveAdmin()
 	return nil
 }
 
@@ -108,16 +105,6 @@ func (s *Server) openRecords() (err error) {
 		s.records, err = linewriter.Open(s.cfg.Records, dropped)
 	}
 	return err
-}
-
-func (s *Server) httpServer(handler http.Handler) *http.Server {
-	return &http.Server{
-		Handler:           handler,
-		ReadHeaderTimeout: time.Duration(s.cfg.HeaderTimeout),
-		IdleTimeout:       clientIdleTimeout,
-		MaxHeaderBytes:    maxHeaderBytes,
-		ErrorLog:          log.New(httpErrors{s.limitedLog}, "", 0),
-	}
 }
 
 func (s *Server) droppedRecords() int64 {

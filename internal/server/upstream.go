@@ -3,16 +3,20 @@ package server
 import (
 	"context"
 	"crypto/tls"
-	"net"
+	"fmt"
 	"net/http"
+	"net/url"
 	"sync"
 	"time"
 
 	"go.uber.org/zap"
 
+	"github.com/tpsproxy/tpsproxy/internal/common/badrequest"
+	"github.com/tpsproxy/tpsproxy/internal/common/overload"
 	"github.com/tpsproxy/tpsproxy/internal/config"
 	"github.com/tpsproxy/tpsproxy/internal/records"
 	"github.com/tpsproxy/tpsproxy/internal/server/askusage"
+	"github.com/tpsproxy/tpsproxy/internal/server/listener"
 	"github.com/tpsproxy/tpsproxy/meter"
 	"github.com/tpsproxy/tpsproxy/proxy"
 )
@@ -28,7 +32,7 @@ type upstreamServer struct {
 func (u *upstreamServer) logField() zap.Field { return zap.String("upstream", u.upstream.Name) }
 
 // observe sends a meter's findings to the metrics, the log and the records. The
-// live page adds itself later, in adminRoutes.
+// live page adds itself later, in serveAdmin.
 func (s *Server) observe(u *upstreamServer) {
 	s.metrics.Watch(u.meter)
 	u.meter.Observe(meter.Observer{Error: func(err error) { s.logLoss(u, err) }})
@@ -54,10 +58,11 @@ func (s *Server) countLoss(u *upstreamServer, err error) {
 // proxyConfig makes the meter the proxy's tap.
 func (s *Server) proxyConfig(u *upstreamServer, secure *tls.Config) proxy.Config {
 	return proxy.Config{
-		Upstream: u.upstream.URL, PreserveHost: s.cfg.PreserveHost, TLS: secure,
+		Upstream: u.upstream.URL, PreserveHost: s.cfg.PreserveHost, TLS: secure, MaxConnections: s.limits.clients,
 		Tap:             func(r *http.Request, at time.Time) proxy.Tap { return u.meter.Begin(r, at) },
 		Edit:            s.usageEditor(u),
 		OnUpstreamError: func(err error) { s.limitedLog.Error("the upstream failed", u.logField(), zap.Error(err)) },
+		OnOverload:      func(err error) { s.limitedLog.Error("a request was refused", u.logField(), zap.Error(err)) },
 		OnTapPanic:      func(err error) { s.countLoss(u, err) },
 	}
 }
@@ -84,19 +89,33 @@ func (s *Server) usageEditor(u *upstreamServer) proxy.Editor {
 	return nil
 }
 
-func (s *Server) upstreamHTTPServer(u *upstreamServer, secure *tls.Config) *http.Server {
-	server := s.httpServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		s.activeRequests.Add(1)
-		defer s.activeRequests.Add(-1)
-		u.proxy.ServeHTTP(w, r)
-	}))
-	server.TLSConfig, server.DisableGeneralOptionsHandler = secure, true
-	server.BaseContext = func(net.Listener) context.Context { return s.requestContext }
-	server.Protocols = new(http.Protocols)
-	server.Protocols.SetHTTP1(true)
-	server.Protocols.SetHTTP2(secure != nil)
-	server.Protocols.SetUnencryptedHTTP2(secure == nil)
-	// A gateway may put all of its streams on one connection.
-	server.HTTP2 = &http.HTTP2Config{MaxConcurrentStreams: 10_000}
-	return server
+// serveUpstream connects the upstream's socket to its proxy.
+func (s *Server) serveUpstream(u *upstreamServer) {
+	// The proxy refuses a request whose context has ended with this cause.
+	overLimit, cancel := context.WithCancelCause(context.Background())
+	cancel(fmt.Errorf("%w: no room for another client's connection; the limit is %d", overload.Err, s.limits.clients))
+
+	secure := s.certificate.tlsConfig()
+	u.secure = secure != nil
+	u.server = s.newListener(u.socket, listener.Config{
+		Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			s.activeRequests.Add(1)
+			defer s.activeRequests.Add(-1)
+			u.proxy.ServeHTTP(w, r)
+		}),
+		Context: s.requestContext, TLS: secure, HTTP2: true,
+		MaxConnections: s.limits.clients, MaxExcess: s.limits.excessClients,
+		OverLimit: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { u.proxy.ServeHTTP(w, r.WithContext(overLimit)) }),
+		OnRefusal: func(status int, reason string) { s.countRefusal(u, status, reason) },
+	})
+}
+
+// countRefusal counts a request that the HTTP server refused. Its path is not known, so
+// the meter takes it for one to another endpoint.
+func (s *Server) countRefusal(u *upstreamServer, status int, reason string) {
+	s.limitedLog.Warn("a bad request was refused", u.logField(), zap.Int("status", status), zap.String("reason", reason))
+	now := time.Now()
+	x := u.meter.Begin(&http.Request{URL: new(url.URL)}, now)
+	x.ReplyHeader(status, nil, now)
+	x.End(badrequest.Err, now)
 }

@@ -8,19 +8,6 @@ package quickconn
 
 import "net"
 
-// Listener wraps each connection that l accepts.
-func Listener(l net.Listener) net.Listener { return listener{l} }
-
-type listener struct{ net.Listener }
-
-func (l listener) Accept() (net.Conn, error) {
-	c, err := l.Listener.Accept()
-	if err != nil {
-		return nil, err
-	}
-	return Wrap(c), nil
-}
-
 // JoinNextWrite lets the kernel hold c's next write for the one after it, so
 // that the two leave together. If none comes, it leaves after 200 ms.
 func JoinNextWrite(c net.Conn) {

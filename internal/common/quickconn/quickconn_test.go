@@ -18,13 +18,13 @@ func pair(t *testing.T) (near, far net.Conn) {
 	}
 	defer l.Close()
 	if near, err = net.Dial("tcp", l.Addr().String()); err == nil {
-		far, err = Listener(l).Accept()
+		far, err = l.Accept()
 	}
 	if err != nil {
 		t.Fatal(err)
 	}
 	t.Cleanup(func() { _, _ = near.Close(), far.Close() })
-	return Wrap(near), far
+	return Wrap(near), Wrap(far)
 }
 
 // More is sent than the socket's buffers hold, so writes are cut and must wait.

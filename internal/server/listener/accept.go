@@ -1,0 +1,130 @@
+package listener
+
+import (
+	"container/list"
+	"crypto/tls"
+	"errors"
+	"net"
+	"syscall"
+	"time"
+
+	"github.com/tpsproxy/tpsproxy/internal/common/quickconn"
+)
+
+const (
+	// minIdle is how long a connection must have been idle to lose its place to a new
+	// one. The client of a busier one would often be sending into the close.
+	minIdle = time.Second
+	// excessTime is how long a connection over the limit has for its request, when
+	// others are waiting to be refused.
+	excessTime = 100 * time.Millisecond
+)
+
+// An acceptor is the socket as net/http sees it.
+type acceptor struct {
+	net.Listener
+	server *Server
+}
+
+// Accept takes connections past the limit too, so that they are refused at once. In
+// the kernel's queue they would wait for minutes, and learn nothing.
+func (a acceptor) Accept() (net.Conn, error) {
+	s := a.server
+	s.makeRoomForExcess()
+	socket, onSpare, err := s.accept()
+	if err != nil {
+		return nil, err
+	}
+	socket = quickconn.Wrap(socket)
+	c := &conn{Conn: socket, socket: socket, server: s, since: time.Now(), onSpare: onSpare}
+	if s.cfg.TLS != nil {
+		c.Conn = tls.Server(socket, s.cfg.TLS)
+	}
+	s.mu.Lock()
+	s.conns[c], c.excess = struct{}{}, s.excess.PushBack(c)
+	s.mu.Unlock()
+	if !onSpare {
+		s.admit(c)
+	}
+	return c, nil
+}
+
+// accept goes on when descriptors run out in spite of the limit, as when the process's
+// own is lowered. It then frees one for each connection that is waiting.
+func (s *Server) accept() (socket net.Conn, onSpare bool, err error) {
+	for {
+		socket, err = s.socket.Accept()
+		if !errors.Is(err, syscall.EMFILE) && !errors.Is(err, syscall.ENFILE) {
+			return socket, onSpare, err
+		}
+		// Linux gives that error even when no connection is waiting.
+		if !awaitConnection(s.socket, excessTime) || s.dropIdle() {
+			continue
+		}
+		if onSpare = s.spares.release(); !onSpare && !s.dropExcess() {
+			time.Sleep(excessTime / 10)
+		}
+	}
+}
+
+// admit moves a connection from the excess into the limit, if there is room or an
+// idle one can make it.
+func (s *Server) admit(c *conn) bool {
+	for {
+		s.mu.Lock()
+		_, open := s.conns[c]
+		if open && c.excess != nil && len(s.conns)-s.excess.Len() < s.cfg.MaxConnections {
+			s.excess.Remove(c.excess)
+			c.excess = nil
+			c.setIdle(c.phase.Load() == unused)
+		}
+		admitted := c.excess == nil
+		s.mu.Unlock()
+		if admitted || !open || !s.dropIdle() {
+			return admitted
+		}
+	}
+}
+
+func (s *Server) makeRoomForExcess() {
+	for {
+		s.mu.Lock()
+		full := s.excess.Len() >= s.cfg.MaxExcess
+		s.mu.Unlock()
+		if !full {
+			return
+		}
+		if !s.dropExcess() {
+			time.Sleep(time.Millisecond)
+		}
+	}
+}
+
+// dropIdle and dropExcess report whether they found a connection old enough to close.
+func (s *Server) dropIdle() bool   { return s.dropFirst(&s.idle, minIdle) }
+func (s *Server) dropExcess() bool { return s.dropFirst(&s.excess, excessTime) }
+
+func (s *Server) dropFirst(conns *list.List, minAge time.Duration) bool {
+	var oldest *conn
+	s.mu.Lock()
+	if first := conns.Front(); first != nil && time.Since(first.Value.(*conn).since) >= minAge {
+		oldest = first.Value.(*conn)
+	}
+	s.mu.Unlock()
+	if oldest != nil {
+		oldest.drop()
+	}
+	return oldest != nil
+}
+
+// forget is called when a connection has been closed, perhaps more than once.
+func (s *Server) forget(c *conn) {
+	s.spares.refill()
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	delete(s.conns, c)
+	c.setIdle(false)
+	if c.excess != nil {
+		s.excess.Remove(c.excess) // it stays marked, so that a request on it is not served
+	}
+}
