@@ -73,6 +73,8 @@ func (s *Server) usageEditor(u *upstreamServer) proxy.Editor {
 	if s.cfg.AskUsage {
 		asker := &askusage.Asker{OnRefusal: func() {
 			s.log.Warn("the upstream refuses to be asked for usage, so counts stay estimates", u.logField())
+		}, OnOverBudget: func() {
+			s.limitedLog.Warn("too many request bodies are held, so one was not asked for usage", u.logField())
 		}}
 		u.meter.Observe(meter.Observer{Uncounted: asker.Uncounted})
 		return asker.Edit

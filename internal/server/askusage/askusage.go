@@ -7,7 +7,7 @@
 package askusage
 
 import (
-	"bytes"
+	"errors"
 	"io"
 	"net/http"
 	"strings"
@@ -16,9 +16,6 @@ import (
 	"github.com/tpsproxy/tpsproxy/meter"
 	"github.com/tpsproxy/tpsproxy/proxy"
 )
-
-// maxBody bounds the request that is held. A larger one passes unedited.
-const maxBody = 4 << 20
 
 // The states of an Asker.
 const (
@@ -31,6 +28,9 @@ const (
 type Asker struct {
 	// OnRefusal is called once, if the upstream refuses the option.
 	OnRefusal func()
+	// OnOverBudget is called for each request that passes unedited because the
+	// process holds too many bodies.
+	OnOverBudget func()
 
 	state atomic.Int32
 }
@@ -49,45 +49,59 @@ func (a *Asker) Uncounted(endpoint string) {
 
 // Edit is a [proxy.Editor].
 func (a *Asker) Edit(r *http.Request, upstream http.RoundTripper) (*http.Response, proxy.Filter, error) {
-	sendUnedited := func(r *http.Request) (*http.Response, proxy.Filter, error) {
-		reply, err := upstream.RoundTrip(r)
-		return reply, nil, err
-	}
 	if a.state.Load() != asking || !editable(r) {
-		return sendUnedited(r)
+		return sendUnedited(r, upstream)
 	}
-	original, err := io.ReadAll(io.LimitReader(r.Body, maxBody+1))
-	if err != nil {
+	body := new(heldBody)
+	err := body.fill(r.Body, r.ContentLength)
+	if err == nil {
+		if option, ok := addOption(body.chunks); ok {
+			return a.ask(r, body, option, upstream)
+		}
+	}
+	original := body.open(r.Context(), splice{})
+	switch {
+	case errors.Is(err, errOverBudget):
+		if a.OnOverBudget != nil {
+			a.OnOverBudget()
+		}
+	case err != nil && !errors.Is(err, errTooLarge):
+		original.release()
 		return nil, nil, err
 	}
-	unedited := withBody(r, io.MultiReader(bytes.NewReader(original), r.Body))
-	if len(original) > maxBody {
-		return sendUnedited(unedited)
-	}
-	body, ok := addOption(original)
-	if !ok {
-		return sendUnedited(unedited)
-	}
+	return sendUnedited(withBody(r, io.MultiReader(original, r.Body)), upstream)
+}
 
-	// A MultiReader lets go of what it has read, so a long stream keeps no body.
-	edited := withBody(r, io.MultiReader(bytes.NewReader(body)))
+func sendUnedited(r *http.Request, upstream http.RoundTripper) (*http.Response, proxy.Filter, error) {
+	reply, err := upstream.RoundTrip(r)
+	return reply, nil, err
+}
+
+// ask sends the request with the option, and again without it if that is refused.
+func (a *Asker) ask(r *http.Request, body *heldBody, option splice, upstream http.RoundTripper) (*http.Response, proxy.Filter, error) {
+	withOption, original := body.open(r.Context(), option), body.open(r.Context(), splice{})
+	edited := withBody(r, withOption)
 	if r.ContentLength > 0 {
-		edited.ContentLength = int64(len(body))
+		edited.ContentLength += option.growth()
 	}
 	edited.Header = r.Header.Clone()
 	edited.Header.Del("Accept-Encoding") // an event cannot be cut out of a compressed stream
 	reply, err := upstream.RoundTrip(edited)
-	switch {
-	case err != nil:
-		return nil, nil, err
-	case reply.StatusCode == http.StatusBadRequest, reply.StatusCode == http.StatusUnprocessableEntity:
+	if err == nil && (reply.StatusCode == http.StatusBadRequest || reply.StatusCode == http.StatusUnprocessableEntity) {
 		// The engine refused it, so it has not started on it.
 		_ = reply.Body.Close()
-		reply, err = upstream.RoundTrip(unedited)
+		withOption.release()
+		reply, err = upstream.RoundTrip(withBody(r, original))
 		if err == nil && reply.StatusCode/100 == 2 {
 			a.stop()
 		}
 		return reply, nil, err
+	}
+	original.release()
+	switch {
+	case err != nil:
+		withOption.release()
+		return nil, nil, err
 	case reply.StatusCode != http.StatusOK || !strings.HasPrefix(reply.Header.Get("Content-Type"), "text/event-stream"):
 		return reply, nil, nil
 	case isEncoded(reply.Header):

@@ -2,6 +2,7 @@ package askusage
 
 import (
 	"encoding/json"
+	"io"
 	"slices"
 	"strings"
 	"testing"
@@ -22,20 +23,36 @@ var edits = map[string]string{
 	`{"stream":true`: "",
 }
 
+// withOption edits a body that is held in chunks of the given size.
+func withOption(t *testing.T, body []byte, chunkSize int) ([]byte, bool) {
+	held := &heldBody{size: int64(len(body)), chunks: slices.Collect(slices.Chunk(body, chunkSize))}
+	option, ok := addOption(held.chunks)
+	if !ok {
+		return nil, false
+	}
+	edited, err := io.ReadAll(held.open(t.Context(), option))
+	if want := held.size + option.growth(); err != nil || int64(len(edited)) != want {
+		t.Fatalf("read %d bytes, want %d: %v", len(edited), want, err)
+	}
+	return edited, true
+}
+
 func TestAddOption(t *testing.T) {
 	for body, want := range edits {
-		if got, ok := addOption([]byte(body)); string(got) != want || ok != (want != "") {
-			t.Errorf("%s became %s, want %s", body, got, want)
+		for size := range len(body) {
+			if got, ok := withOption(t, []byte(body), size+1); string(got) != want || ok != (want != "") {
+				t.Errorf("%s in chunks of %d became %s, want %s", body, size+1, got, want)
+			}
 		}
 	}
 }
 
 func FuzzAddOption(f *testing.F) {
 	for body := range edits {
-		f.Add([]byte(body))
+		f.Add([]byte(body), uint8(4))
 	}
-	f.Fuzz(func(t *testing.T, body []byte) {
-		edited, ok := addOption(body)
+	f.Fuzz(func(t *testing.T, body []byte, chunkSize uint8) {
+		edited, ok := withOption(t, body, int(chunkSize)+1)
 		var before, after, options map[string]json.RawMessage
 		if !ok || json.Unmarshal(body, &before) != nil {
 			return
