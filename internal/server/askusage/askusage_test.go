@@ -89,6 +89,72 @@ func TestOnlyTheUsageEventIsHidden(t *testing.T) {
 	}
 }
 
+func filtered(pieces ...string) string {
+	h, got := newUsageFilter(), []byte(nil)
+	for i, piece := range pieces {
+		got = append(got, h.filter([]byte(piece), i == len(pieces)-1)...)
+	}
+	return string(got)
+}
+
+func TestTheUsageEventIsHiddenWhole(t *testing.T) {
+	const (
+		word  = `data: {"choices":[{}]}` + "\n"
+		usage = `data: {"choices":[],"usage":{"completion_tokens":1}}`
+		done  = "data: [DONE]\n\n"
+	)
+	for name, c := range map[string]struct{ before, hidden, after string }{
+		"an id after it":            {word + "id: 1\n\n", usage + "\nid: 2\n\n", "id: 3\n" + done},
+		"other lines after it":      {word + "\n", usage + "\nevent: usage\n: note\nretry: 5\nid\ndata:\n\n", ": ping\n" + done},
+		"other lines before it":     {word + "\n: ping\n", "id: 2\n: note\nevent: usage\n" + usage + "\n\n", done},
+		"no blank line after it":    {word + "\n", usage + "\nid: 2\n", done},
+		"no blank lines at all":     {word, usage + "\n", "data: [DONE]\n"},
+		"another event's blank":     {word, usage + "\nid: 2\n", "\n" + done},
+		"a second blank line":       {word + "\n", usage + "\n\n", "\n" + done},
+		"twice":                     {word + "\n", usage + "\nid: 2\n\n" + usage + "\n\n", done},
+		"no final newline":          {word + "\n", usage, ""},
+		"a space and no newline":    {word + "\n", "id: 2\n" + usage + " ", ""},
+		"an id with no newline":     {word + "\n", usage + "\nid: 2", ""},
+		"an end with no newline":    {word + "\n", usage + "\n", "data: [DONE]"},
+		"an error straight after":   {word + "\n", usage + "\n", `error: {"code":500}` + "\n\n"},
+		"an error event after":      {word + "\n", usage + "\n", "event: error\ndata: {}\n\n"},
+		"an error event with usage": {word + "\nevent: error\n" + usage + "\n\n", "", ""},
+		"more on its line":          {word + "\n" + usage + word + "\n", "", ""},
+		"a cut event":               {word + "\n" + `data: {"usage":{},"choi`, "", ""},
+	} {
+		for _, lineEnd := range []string{"\n", "\r\n", "\r"} {
+			stream, want := strings.ReplaceAll(c.before+c.hidden+c.after, "\n", lineEnd), strings.ReplaceAll(c.before+c.after, "\n", lineEnd)
+			splits := [][]string{strings.Split(stream, "")}
+			for i := range len(stream) + 1 {
+				splits = append(splits, []string{stream[:i], stream[i:]})
+			}
+			for _, pieces := range splits {
+				if got := filtered(pieces...); got != want {
+					t.Errorf("%s: %q became %q, want %q", name, pieces, got, want)
+					break
+				}
+			}
+		}
+	}
+}
+
+func FuzzUsageFilter(f *testing.F) {
+	f.Add("id: 1\r\ndata: {\"usage\":{}}\r\nid: 2\r\n\r\ndata: [DONE]", uint8(20))
+	f.Add(": ping\ndata: {\"choices\":\ndata: [{}]}\r\rerror: {}\n", uint8(9))
+	f.Fuzz(func(t *testing.T, stream string, at uint8) {
+		if len(stream) > maxHeld {
+			t.Skip()
+		}
+		whole, i := filtered(stream), min(int(at), len(stream))
+		if got := filtered(stream[:i], stream[i:]); got != whole {
+			t.Errorf("%q became %q whole, and %q split at %d", stream, whole, got, i)
+		}
+		if !strings.Contains(stream, "usage") && !strings.Contains(stream, `\u`) && whole != stream {
+			t.Errorf("%q has no usage, and became %q", stream, whole)
+		}
+	})
+}
+
 func TestWholeEventsAndPingsAreNotHeld(t *testing.T) {
 	h := newUsageFilter()
 	for _, piece := range []string{"data: {}\n\n", ": ping\n", "data: {}\r\n\r\n", "data: {}\n", "data: [DONE]\n"} {

@@ -1,6 +1,8 @@
 package askusage
 
 import (
+	"bytes"
+
 	"github.com/tpsproxy/tpsproxy/internal/common/jsonscan"
 	"github.com/tpsproxy/tpsproxy/internal/common/sse"
 )
@@ -10,26 +12,33 @@ import (
 const maxHeld = 16 << 10
 
 // A usageFilter takes the usage event out of a stream of server-sent events. An event
-// passes as soon as its JSON has ended; only the start of one is held.
+// passes as soon as its JSON has ended; only the start of one is held. The usage
+// event's other lines go with it, up to its blank line or the next data or error.
 type usageFilter struct {
 	lines     sse.Splitter
 	held, out []byte
 	// tooLong is set once the current event has outgrown maxHeld.
 	tooLong bool
-	// droppedLine is set if the last line was dropped. dropBlank is set after the
-	// usage event's data, whose blank line must go too.
-	droppedLine, dropBlank bool
+	// holdsLine is set if held has a line that has ended, and droppedLine if the
+	// last line was dropped.
+	holdsLine, droppedLine bool
+	// afterUsage is set from the usage event's data to the event's end.
+	afterUsage bool
+	// passedData is set if the client has had data since its last blank line, and so
+	// needs the next one.
+	passedData bool
 
 	scan   jsonscan.Scanner[eventFields]
 	fields eventFields
 }
 
-type eventFields struct{ usage, choices, failed bool }
+// eventFields is what an event holds. trailing is text after the end of its JSON.
+type eventFields struct{ usage, choices, failed, trailing bool }
 
 var eventSchema = jsonscan.Compile(jsonscan.Fields[eventFields]{
 	"usage":     {Value: func(s *eventFields, v jsonscan.Value) { s.usage = v.Kind == jsonscan.Object }},
 	"choices[]": {Value: func(s *eventFields, _ jsonscan.Value) { s.choices = true }},
-	"error":     {Value: func(s *eventFields, v jsonscan.Value) { s.failed = !v.IsWord("null") }},
+	"error":     {Value: func(s *eventFields, v jsonscan.Value) { s.failed = s.failed || !v.IsWord("null") }},
 })
 
 func newUsageFilter() *usageFilter {
@@ -44,43 +53,65 @@ func (f *usageFilter) filter(p []byte, last bool) []byte {
 		piece, n := f.lines.Next(p, f.scan.Status() == jsonscan.Partial)
 		f.held, p = append(f.held, p[:n]...), p[n:]
 		if !f.tooLong {
-			f.scan.Scan(piece.Data)
+			f.read(piece)
 		}
 		switch piece.Ends {
 		case sse.Unfinished:
 		case sse.LineFeed: // it goes where its CR went
 			if f.droppedLine {
 				f.drop()
-			} else if len(f.held) == 1 {
+			} else if !f.holdsLine {
 				f.release()
 			}
 		default:
 			f.endLine(piece.Ends)
 		}
 	}
-	if f.tooLong = f.tooLong || len(f.held) > maxHeld; f.tooLong || last {
+	switch {
+	case last && f.holdsUsage():
+		f.drop()
+	case last, f.tooLong, len(f.held) > maxHeld:
+		f.tooLong, f.afterUsage = true, false
 		f.release()
 	}
 	return f.out
 }
 
+func (f *usageFilter) read(piece sse.Piece) {
+	if rest := piece.Data[f.scan.Scan(piece.Data):]; len(bytes.TrimSpace(rest)) > 0 {
+		f.fields.trailing = true
+	}
+	f.fields.failed = f.fields.failed || piece.Failed
+	// Some servers put no blank line between events.
+	f.afterUsage = f.afterUsage && f.scan.Status() == jsonscan.Empty && !piece.Failed
+}
+
+// holdsUsage reports whether what is held belongs to the usage event.
+func (f *usageFilter) holdsUsage() bool {
+	return f.afterUsage || f.scan.Status() == jsonscan.Complete && f.fields == eventFields{usage: true}
+}
+
 // endLine decides whether the held lines are dropped, released or held on.
 func (f *usageFilter) endLine(line sse.Line) {
-	dropBlank := f.dropBlank
-	f.droppedLine, f.dropBlank = false, false
+	f.droppedLine = false
 	switch status := f.scan.Status(); {
-	case line == sse.Blank && dropBlank:
-		f.drop()
-	case status == jsonscan.Complete && f.fields == eventFields{usage: true}:
-		f.drop()
-		f.dropBlank = true
 	case line == sse.Blank:
-		f.tooLong = false
-		f.release()
+		if f.afterUsage && !f.passedData {
+			f.drop()
+		} else {
+			f.release()
+		}
+		f.tooLong, f.afterUsage, f.passedData = false, false, false
+	case f.holdsUsage():
+		f.drop()
+		f.afterUsage = true
 	case f.tooLong, status == jsonscan.Complete, status == jsonscan.Malformed:
+		f.passedData = true
 		f.release()
-	case status == jsonscan.Empty && line == sse.Comment: // a ping
+	case line == sse.Comment && !f.holdsLine: // a ping
 		f.release()
+	default:
+		f.holdsLine = true
 	}
 }
 
@@ -95,6 +126,6 @@ func (f *usageFilter) drop() {
 }
 
 func (f *usageFilter) reset() {
-	f.held, f.fields = f.held[:0], eventFields{}
+	f.held, f.holdsLine, f.fields = f.held[:0], false, eventFields{}
 	f.scan.Reset()
 }
