@@ -6,7 +6,11 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"time"
 )
+
+// reopenInterval is how often an idle Writer tries a failed reopening again.
+const reopenInterval = time.Second
 
 // CanOpen returns why [Open] would fail, without creating or opening the file.
 func CanOpen(path string) error {
@@ -32,41 +36,29 @@ func (w *Writer) open() error {
 	if err != nil {
 		return err
 	}
-	w.closeFile()
-	w.out, w.midLine = file, endsMidLine(file)
+	w.closeOutput()
+	w.out = newOutput(file)
+	w.out.owned = file
 	return nil
 }
 
-func (w *Writer) closeFile() {
-	if file, ok := w.out.(*os.File); ok && w.path != "" {
-		if err := file.Close(); err != nil {
-			w.onError(err)
-		}
+// reopenIfDue opens the path again if that was just asked for, or failed last time.
+// A failure is reported once, and leaves the old file in use.
+func (w *Writer) reopenIfDue(asked bool) {
+	if !asked && w.reopenErr == nil {
+		return
+	}
+	if w.reopenErr = w.open(); w.reopenErr != nil && asked {
+		w.onError(fmt.Errorf("reopening the file, which will be tried until it works: %w", w.reopenErr))
 	}
 }
 
-// endsMidLine finds the cut line that a crash may have left.
-func endsMidLine(file *os.File) bool {
-	info, err := file.Stat()
-	if err != nil || !info.Mode().IsRegular() || info.Size() == 0 {
-		return false
-	}
-	reader, err := os.Open(file.Name())
-	if err != nil {
-		return false
-	}
-	defer reader.Close()
-	var last [1]byte
-	_, err = reader.ReadAt(last[:], info.Size()-1)
-	return err == nil && last[0] != '\n'
-}
+// lacksFile reports whether the old file is gone and the new one is not open yet, so
+// that a line written now would be lost.
+func (w *Writer) lacksFile() bool { return w.reopenErr != nil && w.out.deleted() }
 
-// truncatePartial removes the part of a line that a full disk let through.
-func (w *Writer) truncatePartial(n int) bool {
-	file, ok := w.out.(*os.File)
-	if !ok || w.path == "" {
-		return false
+func (w *Writer) closeOutput() {
+	if err := w.out.close(); err != nil {
+		w.onError(err)
 	}
-	info, err := file.Stat()
-	return err == nil && file.Truncate(info.Size()-int64(n)) == nil
 }

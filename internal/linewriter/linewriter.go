@@ -1,6 +1,9 @@
 // Package linewriter writes lines in the background, so that a full disk or a pipe
 // that nobody reads never holds up the writer. What cannot be written is
 // dropped a whole line at a time, and counted.
+//
+// Writers in several processes may share a file or a pipe. Their lines stay whole,
+// but for one that is longer than a pipe keeps together.
 package linewriter
 
 import (
@@ -16,8 +19,6 @@ import (
 const (
 	// maxQueued bounds the bytes that wait to be written.
 	maxQueued = 16 << 20
-	// maxWrite is the most that a pipe keeps together when it has other writers.
-	maxWrite = 4096
 	// pause follows each batch, so that a busy writer makes few system calls.
 	pause = 10 * time.Millisecond
 )
@@ -33,8 +34,8 @@ type Writer struct {
 	done    chan struct{}
 
 	// Used by the background goroutine alone.
-	out     io.Writer
-	midLine bool // the output ends in a line that was cut short
+	out       output
+	reopenErr error // why the path has yet to be opened again
 
 	mu             sync.Mutex // guards the rest
 	queue          []byte
@@ -49,7 +50,8 @@ func New(out io.Writer, onError func(error)) *Writer {
 	return w
 }
 
-// Open returns a writer that appends to a file.
+// Open returns a writer that appends to a file. onError is also told if the file
+// cannot be closed or reopened.
 func Open(path string, onError func(error)) (*Writer, error) {
 	w := newWriter(nil, onError)
 	w.path = path
@@ -61,7 +63,7 @@ func Open(path string, onError func(error)) (*Writer, error) {
 }
 
 func newWriter(out io.Writer, onError func(error)) *Writer {
-	return &Writer{out: out, onError: onError, wake: make(chan struct{}, 1), done: make(chan struct{})}
+	return &Writer{out: newOutput(out), onError: onError, wake: make(chan struct{}, 1), done: make(chan struct{})}
 }
 
 // Write queues one line, which must end in a newline. It neither blocks nor fails.
@@ -84,7 +86,8 @@ func (w *Writer) Write(line []byte) (int, error) {
 // Dropped returns how many lines have been lost.
 func (w *Writer) Dropped() int64 { return w.dropped.Load() }
 
-// Reopen makes a writer from [Open] open its path again, as after rotation.
+// Reopen makes a writer from [Open] open its path again, as after rotation. Until
+// that works, lines go to the old file, or stay queued if it has been deleted.
 func (w *Writer) Reopen() {
 	w.mu.Lock()
 	w.reopen = w.path != ""
@@ -131,22 +134,26 @@ func countLines(p []byte) int64 { return int64(bytes.Count(p, []byte("\n"))) }
 
 func (w *Writer) run() {
 	defer close(w.done)
+	defer w.closeOutput()
 	var batch []byte
-	for range w.wake {
+	for {
+		w.awaitWork()
 		w.mu.Lock()
-		batch, w.queue = w.queue, batch[:0]
-		reopen, closed := w.reopen, w.closed
+		queued, reopen, closed := len(w.queue), w.reopen, w.closed
 		w.reopen = false
 		w.mu.Unlock()
 
-		if reopen {
-			if err := w.open(); err != nil {
-				w.onError(err) // the old file stays in use
-			}
+		w.reopenIfDue(reopen)
+		switch {
+		case !w.lacksFile():
+			batch = w.take(queued, batch)
+			w.writeBatch(batch)
+		case closed:
+			batch = w.take(queued, batch)
+			w.drop(batch, w.reopenErr)
+			w.settle(batch)
 		}
-		w.writeBatch(batch)
 		if closed {
-			w.closeFile()
 			return
 		}
 		if cap(batch) > maxQueued/16 {
@@ -156,33 +163,46 @@ func (w *Writer) run() {
 	}
 }
 
-func (w *Writer) writeBatch(batch []byte) {
-	for len(batch) > 0 {
-		n := len(batch)
-		if n > maxWrite {
-			if n = bytes.LastIndexByte(batch[:maxWrite], '\n') + 1; n == 0 {
-				n = maxWrite + bytes.IndexByte(batch[maxWrite:], '\n') + 1
-			}
-		}
-		w.writeLines(batch[:n])
-		w.mu.Lock()
-		w.unwritten = max(w.unwritten-countLines(batch[:n]), 0)
-		w.mu.Unlock()
-		batch = batch[n:]
+// take returns the first n bytes of the queue, and moves the rest into spare. Those
+// may have been queued after another Reopen, and so belong in the next file.
+func (w *Writer) take(n int, spare []byte) (lines []byte) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	n = min(n, len(w.queue)) // Shutdown may have given the queue up
+	lines, w.queue = w.queue[:n], append(spare[:0], w.queue[n:]...)
+	return lines
+}
+
+func (w *Writer) awaitWork() {
+	var retry <-chan time.Time
+	if w.reopenErr != nil {
+		retry = time.After(reopenInterval)
+	}
+	select {
+	case <-w.wake:
+	case <-retry:
 	}
 }
 
-func (w *Writer) writeLines(lines []byte) {
-	if w.midLine {
-		if _, err := io.WriteString(w.out, "\n"); err != nil {
-			w.drop(lines, err)
-			return
-		}
-		w.midLine = false
+// settle notes that lines have been written or dropped.
+func (w *Writer) settle(lines []byte) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.unwritten = max(w.unwritten-countLines(lines), 0)
+}
+
+func (w *Writer) writeBatch(batch []byte) {
+	if len(batch) == 0 {
+		return
 	}
-	if n, err := w.out.Write(lines); err != nil {
-		whole := bytes.LastIndexByte(lines[:n], '\n') + 1
-		w.midLine = n > whole && !w.truncatePartial(n-whole)
-		w.drop(lines[whole:], err)
+	w.out.beginBatch()
+	defer w.out.endBatch()
+	for len(batch) > 0 {
+		lines := nextWrite(batch)
+		if n, err := w.out.write(lines); err != nil {
+			w.drop(lines[n:], err)
+		}
+		w.settle(lines)
+		batch = batch[len(lines):]
 	}
 }

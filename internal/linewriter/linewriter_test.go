@@ -8,6 +8,7 @@ import (
 	"os"
 	"path/filepath"
 	"runtime"
+	"slices"
 	"strings"
 	"sync"
 	"syscall"
@@ -31,7 +32,7 @@ func TestEachLineIsWrittenOnceThroughRotation(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	fmt.Fprintln(w, strings.Repeat("long", maxWrite))
+	fmt.Fprintln(w, strings.Repeat("long", pipeBuf()))
 	var all sync.WaitGroup
 	for writer := range writers {
 		all.Go(func() {
@@ -54,7 +55,7 @@ func TestEachLineIsWrittenOnceThroughRotation(t *testing.T) {
 	for line := range strings.Lines(string(old) + "\n" + string(current)) {
 		if strings.HasPrefix(line, "line") && strings.HasSuffix(line, " end\n") && !whole[line] {
 			whole[line] = true
-		} else if line != "\n" && strings.TrimSpace(line) != "cut by a crash" && len(line) != 4*maxWrite+1 {
+		} else if line != "\n" && strings.TrimSpace(line) != "cut by a crash" && len(line) != 4*pipeBuf()+1 {
 			t.Errorf("stray line %.40q", line)
 		}
 	}
@@ -139,4 +140,24 @@ func TestABacklogsMemoryIsGivenBackWithoutAnotherLine(t *testing.T) {
 			t.Error("the backlog was not freed")
 		}
 	})
+}
+
+// A writeLog keeps each write apart.
+type writeLog []string
+
+func (l *writeLog) Write(p []byte) (int, error) {
+	*l = append(*l, string(p))
+	return len(p), nil
+}
+
+func TestEachWriteIsWholeLinesThatAPipeKeepsTogether(t *testing.T) {
+	line := func(size int) string { return strings.Repeat("x", size-1) + "\n" }
+	half := line(pipeBuf() / 2)
+	want := writeLog{half + half, half, line(pipeBuf()/2 + 1), line(pipeBuf() + 1), line(1) + half}
+	var got writeLog
+	w := New(&got, func(err error) { t.Error(err) })
+	fmt.Fprint(w, strings.Join(want, ""))
+	if w.Shutdown(t.Context()); !slices.Equal(got, want) {
+		t.Errorf("the writes are %.20q, want %.20q", got, want)
+	}
 }
