@@ -109,10 +109,10 @@ func TestDecodersWindowsAreBounded(t *testing.T) {
 		open func(io.Writer) compressor
 		fit  int
 	}{
-		"zstd": {zstdWith(zstd.WithWindowSize(8 << 20)), 28},
+		"zstd": {zstdWith(zstd.WithWindowSize(8 << 20)), 7},
 		"br": {func(w io.Writer) compressor {
 			return brotli.NewWriterOptions(w, brotli.WriterOptions{Quality: 4, LGWin: 24})
-		}, 16},
+		}, 4},
 	} {
 		b, s := newBench(meter.Config{}), script{encoding: encoding, reads: stream(c.open)}
 		var open []*meter.Exchange

@@ -22,9 +22,10 @@ const (
 )
 
 // A few bytes of zstd or Brotli can make their decoder set megabytes aside for its
-// window, so the windows of the whole process have a budget.
+// window, so the windows of the whole process have a budget. It leaves room for
+// thousands of streams in a process of 512 MiB.
 const (
-	windowBudget = 256 << 20
+	windowBudget = 64 << 20
 	// maxZstdWindow is the most that HTTP allows (RFC 9659). A stream gets at least
 	// minZstdWindow, since its later frames may be larger than its first.
 	minZstdWindow, maxZstdWindow = 1 << 20, 8 << 20
