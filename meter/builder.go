@@ -43,6 +43,8 @@ type recordBuilder struct {
 	// profileEstimate is the output tokens that the profile gives, or 0.
 	profileEstimate float64
 	commonTokenizer bool
+	// targets are the model's, from the start of fill.
+	targets Targets
 }
 
 func newRecordBuilder(r *Record, facts exchangeFacts, p *profile, commonTokenizer bool) *recordBuilder {
@@ -55,6 +57,7 @@ func newRecordBuilder(r *Record, facts exchangeFacts, p *profile, commonTokenize
 
 // fill completes the record. count may be nil unless needsTokenizer.
 func (b *recordBuilder) fill(count tokenCounter, targets Targets) {
+	b.targets = targets
 	if b.panicked {
 		b.NoRate = NoRateUnmeasured
 		b.keepReportedTokens()
@@ -76,7 +79,7 @@ func (b *recordBuilder) fill(count tokenCounter, targets Targets) {
 	b.fillRates(observed)
 	b.trainProfile(observed)
 	b.fillCommon(count)
-	b.judge(targets)
+	b.judge()
 }
 
 // keepReportedTokens falls back on the live count, so that the records and the
@@ -110,13 +113,16 @@ func (b *recordBuilder) fillCounts(count tokenCounter) {
 }
 
 // judge sets the request against its model's targets.
-func (b *recordBuilder) judge(targets Targets) {
-	b.TargetTPS, b.TargetTTFTSeconds = targets.OutputTPS, targets.TTFT.Seconds()
+func (b *recordBuilder) judge() {
+	b.TargetTPS, b.TargetTTFTSeconds = b.targets.OutputTPS, b.targets.TTFT.Seconds()
 	if slo.SpeedCounts(b.NoRate) {
 		b.SpeedVerdict = Verdict(slo.JudgeSpeed(valueOrNaN(b.OutputTPS), b.TargetTPS))
 	}
-	abandonedStream := (b.askedForStream || b.Streamed) && slo.Abandoned(b.Outcome, b.NoRate)
-	b.TTFTVerdict = Verdict(slo.JudgeTTFT(valueOrNaN(b.TTFTSeconds), abandonedStream, b.DurationSeconds, b.TargetTTFTSeconds))
+	b.TTFTVerdict = Verdict(slo.JudgeTTFT(valueOrNaN(b.TTFTSeconds), b.abandonedStream(b.NoRate), b.DurationSeconds, b.TargetTTFTSeconds))
+}
+
+func (b *recordBuilder) abandonedStream(reason NoRate) bool {
+	return (b.askedForStream || b.Streamed) && slo.Abandoned(b.Outcome, reason)
 }
 
 func valueOrNaN(v *float64) float64 {

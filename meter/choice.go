@@ -49,8 +49,9 @@ type choice struct {
 	extraTokens     float64
 }
 
-// A timestamp is a moment, with the total time that the client had blocked by then.
-type timestamp struct{ at, blocked time.Duration }
+// A timestamp is a moment, with the total time that the client had blocked by then,
+// and that this process had been paused.
+type timestamp struct{ at, blocked, paused time.Duration }
 
 func (c *choice) tokens() int { return c.usage.Output.N + c.uncountedDeltas }
 

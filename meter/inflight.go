@@ -35,7 +35,8 @@ type Snapshot struct {
 	// running count, and the model has not shown that such events are a token each.
 	Estimated bool
 	// RecentTPS is one choice's speed over the last 5 s, or since its first
-	// token. It is nil in the first half second, and while the client lags.
+	// token. It is nil in the first half second, while the client lags, and if
+	// this process was paused for over 5% of that time.
 	RecentTPS *float64
 }
 
@@ -89,9 +90,9 @@ func (x *Exchange) snapshot(at time.Time) (Snapshot, bool) {
 		// The client is holding the stream up, so nothing is known of the engine.
 	default:
 		snapshot.RecentTPS = s.recentRate(now)
-		if now-max(s.lastOutput, s.lastUnblocked) >= x.meter.cfg.StallAfter {
+		if s.silence(now) >= x.meter.cfg.StallAfter {
 			snapshot.State = StateStalled
-		} else if now-s.firstOutput >= recentWindow {
+		} else if now-s.firstOutput >= recentWindow && snapshot.RecentTPS != nil {
 			snapshot.State = stateByTarget
 		}
 	}
@@ -123,6 +124,9 @@ func (s *stream) recentRate(now time.Duration) *float64 {
 	step := int(max(age-recentWindow, 0) / historyStep)
 	tokens := max(s.liveTokens()-s.history.before(step, s.liveTokens()), 0)
 	span := age - time.Duration(step)*historyStep
+	if s.pauses.between(now-span, now) > share(span, maxPausedPart) {
+		return nil
+	}
 	return finiteRounded(float64(tokens) / float64(max(s.seenChoices-s.finishedChoices, 1)) / span.Seconds())
 }
 

@@ -44,6 +44,10 @@ type Config struct {
 	// CommonTokenizer counts every reply with CountTokens as well, so that
 	// models with different tokenizers can be compared.
 	CommonTokenizer bool
+	// Paused returns how much of the time between two past moments this process did
+	// not run. Neither the client nor the engine is blamed for that time. It is called
+	// concurrently, for each read, and must be quick. Nil means none.
+	Paused func(from, to time.Time) time.Duration
 }
 
 // Targets are the objectives that a request is judged by.
@@ -130,6 +134,7 @@ func (m *Meter) Begin(r *http.Request, at time.Time) *Exchange {
 	if x.route = dialect.RouteOf(r.Method, r.URL.Path); x.route.Dialect == nil {
 		return x
 	}
+	x.stream.pauses = pauses{m.cfg.Paused, at}
 	if !x.route.InputOnly {
 		x.request.Sample.Blocks = promptSampleBlocks
 	}

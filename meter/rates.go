@@ -27,15 +27,18 @@ func (b *recordBuilder) fillTimes() {
 	if b.unreadBefore(s.firstOutput) {
 		return
 	}
-	b.TTFTSeconds = seconds(s.firstOutput - b.start)
-	if at, answered := s.firstAnswer(); answered && !b.unreadBefore(at) {
+	if !b.pausedWait(s.firstOutput) && !s.pauses.explainsMiss(b.start, s.firstOutput, b.targets.TTFT) {
+		b.TTFTSeconds = seconds(s.firstOutput - b.start)
+	}
+	// An answer that is the first output has no time unless that has.
+	if at, answered := s.firstAnswer(); answered && !b.unreadBefore(at) && !b.pausedWait(at) && (b.TTFTSeconds != nil || at > s.firstOutput) {
 		b.TimeToAnswerSeconds = seconds(at - b.start)
 	}
 	if b.hasUnreadOutput() {
 		return
 	}
 	if !s.allFinished() {
-		b.MaxGapSeconds = seconds(max(s.maxGap, b.end-max(s.lastOutput, s.lastUnblocked)))
+		b.MaxGapSeconds = seconds(max(s.maxGap, s.silence(b.end)))
 	} else if s.outputDeltas > s.seenChoices {
 		b.MaxGapSeconds = seconds(s.maxGap)
 	}
@@ -53,10 +56,12 @@ func (b *recordBuilder) fillRates(observed observedRate) {
 		b.EngineOutputTPS = finiteRounded(float64(b.counts.decodeSteps) / b.counts.decode.Seconds())
 	}
 
-	switch b.NoRate = cmp.Or(b.unobservable(), observed.noRateReason(b.stream)); {
+	switch b.NoRate = b.noRateReason(observed); {
 	case b.NoRate == "":
 		b.OutputTPS, b.RateSource = finiteRounded(observed.rate()), RateObserved
-		b.DecodeTPS = finiteRounded((observed.tokens - observed.held) / observed.choices / (b.end - b.stream.firstOutput).Seconds())
+		if decode := b.end - b.stream.firstOutput; !b.pausedRead(b.end, decode) {
+			b.DecodeTPS = finiteRounded((observed.tokens - observed.held) / observed.choices / decode.Seconds())
+		}
 	case b.EngineOutputTPS != nil:
 		b.OutputTPS, b.RateSource = b.EngineOutputTPS, RateEngine
 	}
@@ -64,6 +69,17 @@ func (b *recordBuilder) fillRates(observed observedRate) {
 		b.TPOTSeconds = finiteRounded(1 / *b.OutputTPS)
 	}
 	b.fillPromptRate(observed)
+}
+
+func (b *recordBuilder) noRateReason(observed observedRate) NoRate {
+	reason := cmp.Or(b.unobservable(), observed.noRateReason(b.stream))
+	switch {
+	case (reason == "" || reason == NoRateBurst) && b.pausedRate(observed):
+		return NoRateProxyPaused
+	case b.abandonedStream(reason) && b.stream.pauses.explainsMiss(b.start, b.end, b.targets.TTFT):
+		return NoRateProxyPaused // with no_output, whoever reads the record would find a miss
+	}
+	return reason
 }
 
 // unobservable returns the reason why there was no stream to time, if so.
@@ -93,6 +109,10 @@ type observedRate struct {
 	tokens, tokensAtStart float64
 	// span is last − first, and blocked the part of it spent waiting for the client.
 	span, blocked time.Duration
+	// paused is the part of span in which this process was paused. pausedAtEdge says that
+	// a pause has moved some first or last too far.
+	paused       time.Duration
+	pausedAtEdge bool
 
 	// From the choices' clockStarts: the sums of held and steps, the longest lead, and
 	// whether any is unknown. heldUnexplained is the part of held with no visible cause.
@@ -125,13 +145,16 @@ func (b *recordBuilder) observeRate() observedRate {
 			continue
 		}
 		last := c.lastToken
-		if !c.finished() && b.end-last.at > hangAfter {
-			last = timestamp{b.end, s.blocked}
+		if !c.finished() && s.pauses.running(last.at, b.end) > hangAfter {
+			last = timestamp{at: b.end, blocked: s.blocked}
 		}
 		span := last.at - c.firstOutput.at
 		start := b.clockStartOf(c, o.tokens, hidden, span)
 		o.choices++
 		o.span += start.lead + span
+		first := c.firstOutput.at - start.lead
+		o.paused += s.pauses.between(first, last.at)
+		o.pausedAtEdge = o.pausedAtEdge || b.pausedRead(first, last.at-first) || b.pausedRead(last.at, last.at-first)
 		o.blocked += last.blocked - c.firstOutput.blocked
 		o.tokensAtStart, o.held, o.heldSteps = o.tokensAtStart+start.tokens, o.held+start.held, o.heldSteps+start.steps
 		o.lead, o.unknownStart = max(o.lead, start.lead), o.unknownStart || start.unknown

@@ -159,6 +159,7 @@ const (
 	NoRateBurst        NoRate = "burst"
 	NoRateHiddenTokens NoRate = "hidden_tokens"
 	NoRateSlowClient   NoRate = "slow_client"
+	NoRateProxyPaused  NoRate = "proxy_paused" // see Config.Paused. It also replaces burst
 )
 
 // Verdict is how a request did against one objective. It is empty where the

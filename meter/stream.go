@@ -15,7 +15,8 @@ const blockedWrite = 10 * time.Millisecond
 // A stream is the timeline of one reply, in constant memory for each choice. An
 // unstreamed reply is a stream of one event. Times run from the request's arrival.
 type stream struct {
-	echo bool
+	echo   bool
+	pauses pauses
 
 	// The number and time of the current read, and whether its bytes are still
 	// being written to the client.
@@ -26,6 +27,10 @@ type stream struct {
 	reportsWrites bool
 	// blocked is the total time of the writes that the client blocked.
 	blocked, lastUnblocked time.Duration
+	// paused is the total time of this process's pauses by now. afterPause says that some
+	// of it came since the read before.
+	paused     time.Duration
+	afterPause bool
 
 	choices         []choice  // by index
 	firstChoice     [1]choice // saves allocating choices
@@ -57,12 +62,14 @@ type stream struct {
 
 func (s *stream) beginRead(at time.Duration) {
 	s.read++
+	paused := s.pauses.between(s.now, at)
+	s.paused, s.afterPause = s.paused+paused, paused > 0
 	s.now, s.writing = at, s.reportsWrites
 }
 
 func (s *stream) endWrite(at time.Duration) {
-	if took := at - s.now; took >= blockedWrite {
-		s.blocked += took
+	if blocked := s.pauses.blocked(s.now, at); blocked > 0 {
+		s.blocked += blocked
 		s.lastUnblocked = at
 	}
 	s.writing, s.reportsWrites = false, true
@@ -71,12 +78,17 @@ func (s *stream) endWrite(at time.Duration) {
 // restart forgets all events so far.
 func (s *stream) restart() {
 	*s = stream{
-		echo: s.echo, text: textStats{stopBytes: s.text.stopBytes},
+		echo: s.echo, text: textStats{stopBytes: s.text.stopBytes}, pauses: s.pauses, paused: s.paused, afterPause: s.afterPause,
 		read: s.read, now: s.now, writing: s.writing, reportsWrites: s.reportsWrites, blocked: s.blocked, lastUnblocked: s.lastUnblocked,
 	}
 }
 
-func (s *stream) timestamp() timestamp { return timestamp{s.now, s.blocked} }
+func (s *stream) timestamp() timestamp { return timestamp{s.now, s.blocked, s.paused} }
+
+// silence is how long the engine has been seen to send no output.
+func (s *stream) silence(now time.Duration) time.Duration {
+	return s.pauses.running(max(s.lastOutput, s.lastUnblocked), now)
+}
 
 // showsAPI reports whether any event has said something that only an inference API says.
 func (s *stream) showsAPI() bool {
@@ -236,10 +248,11 @@ func (s *stream) addExtraTokens(c *choice, tokens float64) {
 }
 
 func (s *stream) addGap(c *choice, now timestamp, flows []Flow) {
-	gap := now.at - c.lastOutput.at
-	if blocked := now.blocked - c.lastOutput.blocked; blocked > 0 {
-		gap -= blocked
-	} else if s.unread.last <= c.lastOutput.at {
+	blocked, paused := now.blocked-c.lastOutput.blocked, now.paused-c.lastOutput.paused
+	gap := max(now.at-c.lastOutput.at-blocked-paused, 0)
+	// Events that waited out a pause are read together.
+	distorted := paused > share(gap, maxPausedPart) || s.afterPause && gap == 0
+	if blocked == 0 && !distorted && s.unread.last <= c.lastOutput.at {
 		for _, f := range flows {
 			f.Gap(gap)
 		}

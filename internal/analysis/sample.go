@@ -61,7 +61,7 @@ var (
 	}
 	noRates = []meter.NoRate{
 		"", meter.NoRateUnmeasured, meter.NoRateNoOutput, meter.NoRateNotStreamed, meter.NoRateTooShort,
-		meter.NoRateBurst, meter.NoRateHiddenTokens, meter.NoRateSlowClient, Unrecognised,
+		meter.NoRateBurst, meter.NoRateHiddenTokens, meter.NoRateSlowClient, meter.NoRateProxyPaused, Unrecognised,
 	}
 	promptSources = []meter.PromptRateSource{
 		meter.PromptRateEngine, meter.PromptRateTTFT, meter.PromptRateApparent, Unrecognised,

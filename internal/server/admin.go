@@ -80,6 +80,9 @@ func (s *Server) registry() *prometheus.Registry {
 		prometheus.NewCounterFunc(prometheus.CounterOpts{
 			Name: "tpsproxy_records_dropped_total", Help: "Records that could not be written. The metrics still count them.",
 		}, func() float64 { return float64(s.droppedRecords()) }),
+		prometheus.NewCounterFunc(prometheus.CounterOpts{
+			Name: "tpsproxy_paused_seconds_total", Help: "Time for which the proxy's own process was held up.",
+		}, func() float64 { return s.pauses.Total().Seconds() }),
 	)
 	s.certificate.register(registry)
 	return registry

@@ -14,6 +14,7 @@ import (
 	"github.com/tpsproxy/tpsproxy/internal/config"
 	"github.com/tpsproxy/tpsproxy/internal/linewriter"
 	"github.com/tpsproxy/tpsproxy/internal/server/handover"
+	"github.com/tpsproxy/tpsproxy/internal/server/pause"
 	"github.com/tpsproxy/tpsproxy/internal/ui/terminal"
 	"github.com/tpsproxy/tpsproxy/meter"
 	"github.com/tpsproxy/tpsproxy/proxy"
@@ -37,6 +38,7 @@ type Server struct {
 	log, limitedLog *zap.Logger
 	logs            *linewriter.Writer
 	records         *linewriter.Writer // nil if they are off
+	pauses          *pause.Watchdog
 	parts
 	limits connectionLimits
 
@@ -77,8 +79,11 @@ func (s *Server) setUp() (err error) {
 		return cfg.Invalid("RECORDS", err)
 	}
 
+	s.pauses = pause.Watch(s.requestContext, func() bool { return s.activeRequests.Load() > 0 })
 	for _, upstream := range cfg.Upstream {
-		u := &upstreamServer{upstream: upstream, meter: meter.New(cfg.Meter(upstream.Name, s.tokenizer))}
+		measuring := cfg.Meter(upstream.Name, s.tokenizer)
+		measuring.Paused = s.pauses.Between
+		u := &upstreamServer{upstream: upstream, meter: meter.New(measuring)}
 		s.observe(u)
 		if u.proxy, err = proxy.New(s.proxyConfig(u, s.toUpstreams)); err != nil {
 			return cfg.Invalid("UPSTREAM", err)

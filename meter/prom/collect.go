@@ -19,7 +19,7 @@ var (
 	}
 	noRateReasons = []meter.NoRate{
 		meter.NoRateUnmeasured, meter.NoRateNoOutput, meter.NoRateNotStreamed, meter.NoRateTooShort,
-		meter.NoRateBurst, meter.NoRateHiddenTokens, meter.NoRateSlowClient,
+		meter.NoRateBurst, meter.NoRateHiddenTokens, meter.NoRateSlowClient, meter.NoRateProxyPaused,
 	}
 )
 
