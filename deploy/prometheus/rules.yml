@@ -241,8 +241,9 @@ groups:
   # Not by model: a request that fails may never learn its model's name.
   - name: tpsproxy.failures
     rules:
+      # A proxy_error never reached the engine, so it is no part of the engine's share.
       - record: instance:tpsproxy_requests:increase5m
-        expr: sum by (job, instance, upstream) (increase(tpsproxy_requests_total{endpoint!="other"}[5m]))
+        expr: sum by (job, instance, upstream) (increase(tpsproxy_requests_total{endpoint!="other",outcome!="proxy_error"}[5m]))
 
       - alert: TpsproxyUpstreamErrors
         expr: |
@@ -265,6 +266,38 @@ groups:
           summary: The engine is refusing requests with 429.
           description: '{{ $value | humanizePercentage }} of requests to {{ $labels.upstream }} through {{ $labels.instance }} get a 429.'
           runbook_url: docs/runbook.md#tpsproxyupstreamthrottling
+
+  # What is wrong with the proxy itself.
+  - name: tpsproxy.proxy
+    rules:
+      # Any path counts, and no share is too small: none of these should happen.
+      - alert: TpsproxyProxyErrors
+        expr: sum by (job, instance, upstream) (increase(tpsproxy_requests_total{outcome="proxy_error"}[5m])) >= 5
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: The proxy itself is refusing requests.
+          description: '{{ $labels.instance }} could not serve about {{ $value | printf "%.0f" }} requests for {{ $labels.upstream }} in 5 minutes. The engine is not at fault.'
+          runbook_url: docs/runbook.md#tpsproxyproxyerrors
+
+      # "for" outlasts the window, so that one long pause does not fire it.
+      - alert: TpsproxyPaused
+        expr: sum by (job, instance) (rate(tpsproxy_paused_seconds_total[5m])) > 0.05
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: The proxy's own process is being held up.
+          description: '{{ $labels.instance }} was paused for {{ $value | humanizePercentage }} of the last 5 minutes, and its streams with it.'
+          runbook_url: docs/runbook.md#tpsproxypaused
+
+      - alert: TpsproxyCertificateExpiring
+        expr: min by (job, instance) (tpsproxy_tls_certificate_expiry_timestamp_seconds) - time() < 7 * 86400
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: The proxy's certificate has under 7 days left.
+          description: 'The certificate of {{ $labels.instance }} {{ if gt $value 0.0 }}expires in {{ $value | humanizeDuration }}{{ else }}has expired{{ end }}.'
+          runbook_url: docs/runbook.md#tpsproxycertificateexpiring
 
   - name: tpsproxy.drift
     interval: 2m

@@ -149,24 +149,29 @@ func outcomeRow() row {
 func trustRow() row {
 	requests := rate("", series("requests_total", generation))
 	return row{"How far to trust these figures", []panel{{
-		title: "Requests with no observed speed", unit: share, width: 8, look: stacked(),
+		title: "Requests with no observed speed", unit: share, width: 6, look: stacked(),
 		description: "Aggregate: the share of requests whose output tokens could not be timed as they arrived, by reason. " +
 			"no_output includes failures and embeddings. They are not in P5, unless the engine timed them.",
 		queries: []query{{legend: "{{reason}}", expr: rate("reason", series("no_rate_total")) + " / scalar(" + requests + " > 0) >= 0"}},
 	}, {
-		title: "Estimated counts and engine times", unit: share, width: 8, look: lines(),
+		title: "Estimated counts and engine times", unit: share, width: 6, look: lines(),
 		description: "Aggregate: the share of requests whose output tokens are an estimate, and the share whose speed is over the engine's own decode seconds.",
 		queries: []query{
 			{legend: "tokens estimated", expr: ratio(rate("", series("estimated_requests_total")), requests)},
 			{legend: "timed by the engine", expr: ratio(rate("", series(speed+"_count", `rate_source="engine"`)), requests)},
 		},
 	}, {
-		title: "Lost measurements", unit: "suffix:/s", width: 8, look: lines(),
+		title: "Lost measurements", unit: "suffix:/s", width: 6, look: lines(),
 		description: "Aggregate, for all upstreams and models: faults of the meter, and records that could not be written, per second. No tokens were kept from a client.",
 		queries: []query{
 			{legend: "meter errors", expr: rate("", "tpsproxy_meter_errors_total{"+proxies+"}")},
 			{legend: "records dropped", expr: rate("", "tpsproxy_records_dropped_total{"+proxies+"}")},
 		},
+	}, {
+		title: "Time paused", unit: share, width: 6, look: lines(),
+		description: "Aggregate, for all upstreams and models: the share of the seconds on the clock in which a proxy's own process was held up, " +
+			"as by a CPU limit. Its clients get their tokens late, and some requests have no speed.",
+		queries: []query{{legend: "{{instance}}", expr: rate("instance", "tpsproxy_paused_seconds_total{"+proxies+"}")}},
 	}}}
 }
 

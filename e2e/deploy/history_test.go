@@ -1,6 +1,7 @@
 package deploy
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"slices"
@@ -19,12 +20,16 @@ type tick struct {
 	// Other requests that ended.
 	failed, throttled, failedProbes, throttledProbes int
 	whole, timedByEngine, embeddings, unreadable     int
+	refused, refusedProbes                           int // by the proxy itself
 	failedOnEachOtherAPI                             int
 
-	tokens, meterErrors, droppedRecords int
+	tokens, meterErrors, droppedRecords, pausedSeconds int
 
 	streamingNow, slowNow, stalledNow int
 	longestWait                       int
+
+	// certificateExpiry counts from the scenario's start. Zero means a distant one.
+	certificateExpiry time.Duration
 
 	down, restarted bool
 }
@@ -61,9 +66,11 @@ func (k tick) samples() (counters, gauges map[string]int) {
 		`requests_total{endpoint="chat",outcome="client_error",code="429",`:    k.throttled,
 		`requests_total{endpoint="other",outcome="upstream_error",code="503",`: k.failedProbes,
 		`requests_total{endpoint="other",outcome="client_error",code="429",`:   k.throttledProbes,
+		`requests_total{endpoint="chat",outcome="proxy_error",code="503",`:     k.refused,
+		`requests_total{endpoint="other",outcome="proxy_error",code="503",`:    k.refusedProbes,
 
 		`no_rate_total{reason="not_streamed",`: k.whole + k.timedByEngine,
-		`no_rate_total{reason="no_output",`:    k.embeddings + k.failed + k.throttled,
+		`no_rate_total{reason="no_output",`:    k.embeddings + k.failed + k.throttled + k.refused,
 		`no_rate_total{reason="unmeasured",`:   k.unreadable,
 
 		`output_tokens_per_second_count{rate_source="observed",`: streams,
@@ -73,6 +80,7 @@ func (k tick) samples() (counters, gauges map[string]int) {
 		`goodput_tokens_total{`:  k.tokens / 2,
 		`meter_errors_total{`:    k.meterErrors,
 		`records_dropped_total{`: k.droppedRecords,
+		`paused_seconds_total{`:  k.pausedSeconds,
 	}
 	for _, endpoint := range []string{meter.EndpointSGLang, meter.EndpointTGI, meter.EndpointGemini, meter.EndpointRerank, meter.EndpointTranscriptions} {
 		counters[`requests_total{endpoint="`+endpoint+`",outcome="truncated",code="200",`] = k.failedOnEachOtherAPI
@@ -95,6 +103,8 @@ func (k tick) samples() (counters, gauges map[string]int) {
 		`target_output_tokens_per_second{`:      10,
 		`target_time_to_first_token_seconds{`:   2,
 		`capacity_tokens_per_second{`:           1000,
+
+		`tls_certificate_expiry_timestamp_seconds{`: int(cmp.Or(k.certificateExpiry, forever).Seconds()),
 	}
 }
 
@@ -130,7 +140,7 @@ func (h history) scrapes(instance string, step, length time.Duration) (all []inp
 	for _, name := range slices.Sorted(maps.Keys(values)) {
 		labels := target
 		switch name {
-		case "meter_errors_total{", "records_dropped_total{":
+		case "meter_errors_total{", "records_dropped_total{", "paused_seconds_total{", "tls_certificate_expiry_timestamp_seconds{":
 		case "capacity_tokens_per_second{":
 			labels += `,upstream="vllm"`
 		default:

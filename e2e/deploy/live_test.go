@@ -19,6 +19,7 @@ import (
 	"github.com/tpsproxy/tpsproxy/e2e/internal/rig"
 	"github.com/tpsproxy/tpsproxy/internal/loadtest/load"
 	"github.com/tpsproxy/tpsproxy/internal/loadtest/sim"
+	"github.com/tpsproxy/tpsproxy/internal/server/testcert"
 )
 
 const (
@@ -39,6 +40,14 @@ func startPod(t *testing.T, binary string) pod {
 	})
 	return pod{rig.StartProxy(t, binary, "-upstream", "vllm="+url, "-target-tps", strconv.Itoa(targetTPS),
 		"-capacity-tps", "5000", "-label-headers", "tenant=X-Tenant"), engine}
+}
+
+// startIdleWithTLS starts a proxy for the one metric that needs a certificate.
+func startIdleWithTLS(t *testing.T, binary string) *rig.Proxy {
+	dir := t.TempDir()
+	chain, key := testcert.New(t, time.Now().Add(forever))
+	return rig.StartProxy(t, binary, "-upstream", "vllm=http://"+rig.FreeAddr(t),
+		"-tls-cert", write(t, dir, "chain.pem", chain), "-tls-key", write(t, dir, "key.pem", key))
 }
 
 // drive sends every kind of request that the dashboard shows, until ctx ends.
@@ -77,7 +86,7 @@ func TestASlowEnginePagesAndShowsOnTheDashboard(t *testing.T) {
 	alertmanager, pages := startAlertmanager(t)
 	binary := rig.Binary(t)
 	steady, degraded := startPod(t, binary), startPod(t, binary)
-	start, prom := time.Now(), startPrometheus(t, alertmanager, "", steady.Proxy, degraded.Proxy)
+	start, prom := time.Now(), startPrometheus(t, alertmanager, "", steady.Proxy, degraded.Proxy, startIdleWithTLS(t, binary))
 
 	var traffic sync.WaitGroup
 	ctx, stop := context.WithTimeout(t.Context(), 4*waitTimeout)

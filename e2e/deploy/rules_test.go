@@ -59,7 +59,7 @@ func quietScenarios() []scenario {
 			during(11*minute, 20*minute, tick{slowNow: 1}).
 			during(20*minute, 20*minute+1, tick{slow: 1, late: 1})}},
 		{name: "four misses on an idle server", length: hour, proxies: []history{
-			idle.during(10*minute, 10*minute+1, tick{slow: 4, late: 4, failed: 4, throttled: 4})}},
+			idle.during(10*minute, 10*minute+1, tick{slow: 4, late: 4, failed: 4, throttled: 4, refused: 4})}},
 		{name: "7 percent of too few to tell", length: hour, proxies: []history{func(at time.Duration) tick {
 			if at%(90*time.Second) == 0 {
 				return tick{fast: 4, slow: 1}
@@ -74,6 +74,8 @@ func quietScenarios() []scenario {
 		{name: "embeddings", proxies: []history{always(tick{fast: 1, embeddings: 50})}, length: hour},
 		{name: "whole replies that the engine timed", proxies: []history{always(tick{timedByEngine: 50})}, length: hour},
 		{name: "one stalled stream of many", proxies: from(tick{streamingNow: 20, stalledNow: 1}), length: hour},
+		{name: "pauses for 3 percent of the time", proxies: from(tick{fast: 50, pausedSeconds: 1}), length: hour},
+		{name: "one long pause", proxies: []history{healthy.during(10*minute, 10*minute+1, tick{pausedSeconds: 25})}, length: hour},
 		{name: "80 percent of capacity", proxies: from(tick{tokens: 24000}), length: hour},
 	}
 	for seed, n := range []int{1, 3, 10, 100} {
@@ -155,6 +157,13 @@ func faultScenarios() []scenario {
 		fault("a hang in mid-reply", tick{stalledNow: 1}, "TpsproxyStreamsStalled"),
 		fault("errors", tick{fast: 45, failed: 5}, "TpsproxyUpstreamErrors"),
 		fault("errors that are over 5 percent only with every API's", tick{fast: 85, failedOnEachOtherAPI: 1}, "TpsproxyUpstreamErrors"),
+		fault("the proxy's own errors", tick{fast: 5, refused: 45}, "TpsproxyProxyErrors"),
+		fault("the proxy's own errors on other paths", tick{fast: 500, refusedProbes: 1}, "TpsproxyProxyErrors"),
+		{
+			name: "an engine that fails behind a proxy that refuses", proxies: from(tick{fast: 45, failed: 5, refused: 500}), length: 50 * minute,
+			fires: []firing{{"TpsproxyProxyErrors", "p0"}, {"TpsproxyUpstreamErrors", "p0"}},
+		},
+		fault("pauses for 10 percent of the time", tick{fast: 50, pausedSeconds: 3}, "TpsproxyPaused"),
 		fault("429s", tick{fast: 45, throttled: 5}, "TpsproxyUpstreamThrottling"),
 		fault("90 percent of capacity", tick{tokens: 27000}, "TpsproxyNearCapacity"),
 		fault("whole replies", tick{fast: 10, whole: 90}, "TpsproxyMostRequestsUnrated"),
@@ -170,6 +179,26 @@ func faultScenarios() []scenario {
 		},
 		drift("a slower week", tick{medium: 10}, firing{"TpsproxyP50SpeedDrifting", ""}),
 		drift("a week like the last", tick{fast: 8, medium: 2}),
+	}
+}
+
+// certificateScenario has one certificate that comes within 7 days of its end after
+// 20 minutes and is renewed after 50, and one that has expired.
+func certificateScenario() scenario {
+	const name = "TpsproxyCertificateExpiring"
+	text := func(instance, description string) alert {
+		return alert{map[string]string{"job": "tpsproxy", "instance": instance, "severity": "warning"}, map[string]string{
+			"summary": "The proxy's certificate has under 7 days left.", "description": description,
+			"runbook_url": "docs/runbook.md#tpsproxycertificateexpiring",
+		}}
+	}
+	return scenario{
+		name: "certificates", length: hour, fires: []firing{{name, "p0"}, {name, "p1"}},
+		proxies: []history{idle.during(0, 50*minute, tick{certificateExpiry: 7*day + 20*minute}), always(tick{certificateExpiry: minute})},
+		queries: []queryTest{firingAt("29m", name, 1), firingAt("51m", name, 1)},
+		alerts: []alertTest{{name, "40m", []alert{
+			text("p0", "The certificate of p0 expires in 6d 23h 40m 0s."), text("p1", "The certificate of p1 has expired."),
+		}}},
 	}
 }
 
@@ -201,7 +230,7 @@ func figuresScenario() scenario {
 }
 
 func scenarios() []scenario {
-	return slices.Concat(quietScenarios(), objectiveScenarios(), faultScenarios(), []scenario{figuresScenario()})
+	return slices.Concat(quietScenarios(), objectiveScenarios(), faultScenarios(), []scenario{certificateScenario(), figuresScenario()})
 }
 
 func TestPrometheusConfigIsValid(t *testing.T) {
@@ -241,6 +270,7 @@ func TestScenariosCatchWeakenedRules(t *testing.T) {
 		{"an engine slows and recovers", "increase < 120", "increase < Inf"},
 		{"a quiet server that is always slow", "increase < 120", "increase < 0"},
 		{"failing probes", `endpoint!="other",`, ""},
+		{"an engine that fails behind a proxy that refuses", `,outcome!="proxy_error"`, ""},
 		{"embeddings", "no_output|too_short", "too_short"},
 		{"a hang whose clients give up each minute", "max_over_time(", "last_over_time("},
 	} {
