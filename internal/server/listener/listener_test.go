@@ -19,7 +19,10 @@ import (
 	"github.com/tpsproxy/tpsproxy/internal/server/testcert"
 )
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+func TestMain(m *testing.M) {
+	// After a refusal, net/http sleeps for half a second before it closes.
+	goleak.VerifyTestMain(m, goleak.IgnoreAnyFunction("net/http.(*conn).closeWriteAndWait"))
+}
 
 // waitTimeout turns a hang into a failure. No test waits it out to pass.
 const waitTimeout = 30 * time.Second
