@@ -9,14 +9,23 @@ import (
 // not to. So such a connection cools down before it is used again.
 const (
 	cooldownAfterStream = time.Second
-	// shortCooldown is for when connections are scarce, and the upstream is not
-	// known to close them.
+	// shortCooldown is for when connections are scarce and the upstream has been seen to
+	// keep them, or none can be made and it has not been seen to close them.
 	shortCooldown = 20 * time.Millisecond
 	// closeMemory is the least time for which the upstream is known to, once it has.
 	closeMemory = 10 * time.Second
 	// manyCooling connections make them scarce. Thousands of streams a second
 	// would each need a new one, and a port stays taken for a minute after a close.
 	manyCooling = 64
+)
+
+// What the upstream has been seen to do with a connection after a stream.
+type afterStream int
+
+const (
+	notSeen afterStream = iota
+	keepsOpen
+	closes
 )
 
 // takeCooled returns a connection whose cooldown is over, or nil. It must be
@@ -27,8 +36,8 @@ func (p *pool) takeCooled(now time.Time) *conn {
 	}
 	c := shift(&p.coolingDown)
 	// Time alone is not enough: llama.cpp that has had no requests is still llama.cpp.
-	if p.closesAfterStreams && !c.socket.peerClosed.Load() && c.idleSince.Sub(p.lastEarlyClose) >= closeMemory {
-		p.closesAfterStreams = false
+	if !c.socket.peerClosed.Load() && c.idleSince.Sub(p.lastEarlyClose) >= closeMemory {
+		p.afterStream = keepsOpen
 	}
 	return c
 }
@@ -36,7 +45,7 @@ func (p *pool) takeCooled(now time.Time) *conn {
 // takeEarly returns a connection after the short cooldown, if that applies, or
 // nil. It must be called with mu held.
 func (p *pool) takeEarly(now time.Time) *conn {
-	if len(p.coolingDown) < manyCooling || p.closesAfterStreams || now.Sub(p.coolingDown[0].idleSince) < shortCooldown {
+	if len(p.coolingDown) < manyCooling || p.afterStream != keepsOpen || now.Sub(p.coolingDown[0].idleSince) < shortCooldown {
 		return nil
 	}
 	return shift(&p.coolingDown)
@@ -48,7 +57,17 @@ func (p *pool) notePeerClose(c *conn) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if c.cooling && now.Sub(c.idleSince) < cooldownAfterStream {
-		p.closesAfterStreams, p.lastEarlyClose = true, now
+		p.afterStream, p.lastEarlyClose = closes, now
+	}
+}
+
+// noteFailedReuse is called when a request got no reply on c, which had been idle.
+func (p *pool) noteFailedReuse(c *conn) {
+	now := p.now()
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if c.streamed && now.Sub(c.idleSince) < cooldownAfterStream {
+		p.afterStream, p.lastEarlyClose = closes, now
 	}
 }
 
@@ -61,7 +80,7 @@ func (p *pool) awaitShortCooldown(ctx context.Context, c *conn) bool {
 	trusted := func() bool {
 		p.mu.Lock()
 		defer p.mu.Unlock()
-		return !p.closesAfterStreams
+		return p.afterStream != closes
 	}
 	return trusted() && sleep(ctx, shortCooldown-p.now().Sub(c.idleSince)) && trusted()
 }

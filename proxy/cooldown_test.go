@@ -6,6 +6,7 @@ import (
 	"errors"
 	"io"
 	"net"
+	"net/http"
 	"strings"
 	"sync/atomic"
 	"syscall"
@@ -21,6 +22,8 @@ func TestManyShortStreamsShareConnections(t *testing.T) {
 		upstream, connections := keepAliveUpstream(t, streamedReply)
 		f := newFront(t, upstream)
 		clock := f.stopClock()
+		f.checkServed(t)
+		clock.advance(cooldownAfterStream) // which shows that the upstream keeps its connections
 		for range 300 {
 			f.checkServed(t)
 			clock.advance(spacing)
@@ -86,6 +89,33 @@ func TestAnUpstreamThatClosesAfterStreamsKeepsTheFullCooldown(t *testing.T) {
 	f.checkServed(t) // on a connection that has outlasted its cooldown
 	clock.advance(time.Hour)
 	checkEqual(t, "the number of new connections", burst(), manyCooling)
+}
+
+func TestAnUpstreamIsNotTrustedBeforeItHasKeptAConnection(t *testing.T) {
+	f := newFront(t, newClosingUpstream(t).url)
+	clock := f.stopClock()
+	for range 3 * manyCooling {
+		f.checkServed(t)
+		clock.advance(time.Millisecond)
+	}
+}
+
+func TestAFailedEarlyReuseEndsTheTrust(t *testing.T) {
+	u := newClosingUpstream(t)
+	u.reformed.Store(true)
+	f := newFront(t, u.url)
+	clock := f.stopClock()
+	f.checkServed(t)
+	clock.advance(cooldownAfterStream)
+	for range manyCooling {
+		f.checkServed(t)
+	}
+	clock.advance(shortCooldown)
+	u.reformed.Store(false)
+	checkEqual(t, "the status on a connection that closes", f.post(strings.NewReader("{}")).status, http.StatusBadGateway)
+	for range manyCooling {
+		f.checkServed(t)
+	}
 }
 
 func TestInAShortageAConnectionThatMayCloseIsFreedAndNotReused(t *testing.T) {

@@ -44,8 +44,8 @@ type pool struct {
 	expiryTimer *time.Timer
 	closed      bool
 
-	closesAfterStreams bool // the upstream is known to
-	lastEarlyClose     time.Time
+	afterStream    afterStream
+	lastEarlyClose time.Time
 }
 
 func newPool(upstream *url.URL, secure *tls.Config, maxOpen int) *pool {
@@ -65,10 +65,14 @@ func (p *pool) roundTrip(r *http.Request, head *atomic.Pointer[rawHead]) (*http.
 		head.Store(&c.socket.head)
 		reused, before := !c.idleSince.IsZero(), c.socket.written.Load()
 		reply, err := p.send(c, r)
+		if err == nil || !reused || r.Context().Err() != nil {
+			return reply, err
+		}
+		p.noteFailedReuse(c)
 		// net/http writes the headers before it reads the body, so if nothing
 		// was written the request is untouched and nobody has seen it.
-		if err == nil || !reused || c.socket.written.Load() != before || r.Context().Err() != nil {
-			return reply, err
+		if c.socket.written.Load() != before {
+			return nil, err
 		}
 	}
 }
@@ -148,7 +152,7 @@ func (p *pool) put(c *conn) {
 	p.mu.Lock()
 	c.idleSince, c.cooling = now, c.streamed
 	if c.cooling && c.socket.peerClosed.Load() { // too early for notePeerClose
-		p.closesAfterStreams, p.lastEarlyClose = true, now
+		p.afterStream, p.lastEarlyClose = closes, now
 	}
 	keep := !p.closed && len(p.ready)+len(p.coolingDown) < maxIdle && c.Available() > 0
 	if keep {
