@@ -42,9 +42,24 @@ func (w *Writer) open() error {
 	return nil
 }
 
-// reopenIfDue opens the path again if that was just asked for, or failed last time.
-// A failure is reported once, and leaves the old file in use.
+// replaced reports whether the open file is deleted, or another is at the path. A process
+// that drains after an upgrade learns of a rotation only so, since its successor gets the signal.
+func (w *Writer) replaced() bool {
+	if w.path == "" || w.out.regular == nil {
+		return false
+	}
+	open, err := w.out.regular.Stat()
+	if err != nil {
+		return false
+	}
+	atPath, err := os.Stat(w.path)
+	return isDeleted(open) || err == nil && !os.SameFile(open, atPath)
+}
+
+// reopenIfDue opens the path again if that was just asked for, has become necessary, or
+// failed last time. A failure is reported once, and leaves the old file in use.
 func (w *Writer) reopenIfDue(asked bool) {
+	asked = asked || w.reopenErr == nil && w.replaced()
 	if !asked && w.reopenErr == nil {
 		return
 	}

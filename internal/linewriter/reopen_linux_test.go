@@ -78,3 +78,22 @@ func TestLinesThatNeverGetAFileAreCounted(t *testing.T) {
 		t.Errorf("%d lines are counted as dropped, want 2", w.Dropped())
 	}
 }
+
+func TestARotationThatWasNotAnnouncedLosesNothing(t *testing.T) {
+	for name, rotate := range map[string]func(path string) error{
+		"replaced": func(path string) error {
+			return errors.Join(os.Rename(path, path+".1"), os.WriteFile(path, nil, 0o600))
+		},
+		"deleted": os.Remove,
+	} {
+		t.Run(name, func(t *testing.T) {
+			path := filepath.Join(t.TempDir(), "records")
+			w, err := Open(path, func(err error) { t.Error(err) })
+			check(t, err)
+			check(t, rotate(path))
+			fmt.Fprintln(w, "one")
+			w.Close()
+			checkFile(t, path, "one\n")
+		})
+	}
+}
