@@ -5,6 +5,7 @@
 package handover
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"errors"
@@ -120,10 +121,19 @@ func whyNot() error {
 	switch pid := os.Getpid(); {
 	case pid == 1:
 		return errors.New("this is PID 1, so the container would stop with it; replace the container")
+	case wrappedByInit():
+		return errors.New("PID 1 runs this program, so the container would stop with it; replace the container")
 	case os.Getenv("SYSTEMD_EXEC_PID") == strconv.Itoa(pid) && os.Getenv("NOTIFY_SOCKET") == "":
 		return errors.New("systemd would stop the new process; the unit needs Type=notify and NotifyAccess=all")
 	}
 	return nil
+}
+
+// wrappedByInit reports whether the parent is a PID 1 such as tini or "sh -c", which has
+// this program on its command line and exits when it does.
+func wrappedByInit() bool {
+	command, err := os.ReadFile("/proc/1/cmdline")
+	return err == nil && os.Getppid() == 1 && bytes.Contains(command, []byte(os.Args[0]))
 }
 
 // awaitPrevious keeps the number of processes to two.
