@@ -115,9 +115,15 @@ func (s *Server) serveUpstream(u *upstreamServer) {
 // countRefusal counts a request that the HTTP server refused. Its path is not known, so
 // the meter takes it for one to another endpoint.
 func (s *Server) countRefusal(u *upstreamServer, status int, reason string) {
-	s.limitedLog.Warn("a bad request was refused", u.logField(), zap.Int("status", status), zap.String("reason", reason))
+	cause := badrequest.Err
+	if status == http.StatusServiceUnavailable {
+		cause = overload.Err
+		s.limitedLog.Error("a request was refused", u.logField(), zap.Error(fmt.Errorf("%w: %s", cause, reason)))
+	} else {
+		s.limitedLog.Warn("a bad request was refused", u.logField(), zap.Int("status", status), zap.String("reason", reason))
+	}
 	now := time.Now()
 	x := u.meter.Begin(&http.Request{URL: new(url.URL)}, now)
 	x.ReplyHeader(status, nil, now)
-	x.End(badrequest.Err, now)
+	x.End(cause, now)
 }

@@ -5,6 +5,7 @@ import (
 	"crypto/tls"
 	"errors"
 	"net"
+	"net/http"
 	"syscall"
 	"time"
 
@@ -18,6 +19,9 @@ const (
 	// excessTime is how long a connection over the limit has for its request, when
 	// others are waiting to be refused.
 	excessTime = 100 * time.Millisecond
+	// placeWait is how long a request over the limit waits for a place. Its client may
+	// just have closed another connection, which keeps its own until the close is read.
+	placeWait = 20 * time.Millisecond
 )
 
 // An acceptor is the socket as net/http sees it.
@@ -86,6 +90,15 @@ func (s *Server) admit(c *conn) bool {
 	}
 }
 
+func (s *Server) admitSoon(c *conn) bool {
+	for deadline := time.Now().Add(placeWait); !s.admit(c); time.Sleep(placeWait / 10) {
+		if time.Now().After(deadline) {
+			return false
+		}
+	}
+	return true
+}
+
 func (s *Server) makeRoomForExcess() {
 	for {
 		s.mu.Lock()
@@ -101,20 +114,34 @@ func (s *Server) makeRoomForExcess() {
 }
 
 // dropIdle and dropExcess report whether they found a connection old enough to close.
-func (s *Server) dropIdle() bool   { return s.dropFirst(&s.idle, minIdle) }
-func (s *Server) dropExcess() bool { return s.dropFirst(&s.excess, excessTime) }
+func (s *Server) dropIdle() bool {
+	c := s.first(&s.idle, minIdle)
+	if c != nil {
+		c.drop()
+	}
+	return c != nil
+}
 
-func (s *Server) dropFirst(conns *list.List, minAge time.Duration) bool {
-	var oldest *conn
+func (s *Server) dropExcess() bool {
+	c := s.first(&s.excess, excessTime)
+	if c == nil {
+		return false
+	}
+	if !c.asked.Load() {
+		s.refused(http.StatusServiceUnavailable, "a connection over the limit was closed before its request came")
+	}
+	c.drop()
+	return true
+}
+
+// first returns the first connection of a list, if it is old enough.
+func (s *Server) first(conns *list.List, minAge time.Duration) *conn {
 	s.mu.Lock()
+	defer s.mu.Unlock()
 	if first := conns.Front(); first != nil && time.Since(first.Value.(*conn).since) >= minAge {
-		oldest = first.Value.(*conn)
+		return first.Value.(*conn)
 	}
-	s.mu.Unlock()
-	if oldest != nil {
-		oldest.drop()
-	}
-	return oldest != nil
+	return nil
 }
 
 // forget is called when a connection has been closed, perhaps more than once.

@@ -37,7 +37,8 @@ type conn struct {
 	server   *Server
 	tlsState *tls.ConnectionState
 	phase    atomic.Int32
-	onSpare  bool // it took a spare descriptor, so it is never admitted
+	asked    atomic.Bool // a handler has had a request from it
+	onSpare  bool        // it took a spare descriptor, so it is never admitted
 
 	since        time.Time     // when it was accepted, or last fell idle
 	expired      time.Time     // when a drain last told it to close
@@ -61,10 +62,35 @@ func (c *conn) Read(p []byte) (int, error) {
 			c.fail(http.StatusRequestTimeout, "the headers took too long")
 		}
 		return n, err
+	case http2:
+		return c.readFrames(p)
 	case failed:
 		return 0, io.EOF
 	}
 	return c.Conn.Read(p)
+}
+
+// readFrames ends the connection when a drain finds it idle, unless a request has arrived.
+// Only a drain gives it a deadline.
+func (c *conn) readFrames(p []byte) (int, error) {
+	for {
+		n, err := c.Conn.Read(p)
+		if n > 0 || !errors.Is(err, os.ErrDeadlineExceeded) {
+			return n, err
+		}
+		_ = c.SetReadDeadline(time.Now().Add(lastRead))
+		n, _ = c.Conn.Read(p) // any other error comes again
+		_ = c.SetReadDeadline(time.Time{})
+		if n > 0 {
+			return n, nil
+		}
+		c.server.mu.Lock()
+		idle := c.idle != nil && c.since.Before(c.expired)
+		c.server.mu.Unlock()
+		if idle {
+			return 0, io.EOF
+		}
+	}
 }
 
 // open makes the connection ready for its first request. Pools keep spare connections,
@@ -143,6 +169,7 @@ func (c *conn) Write(p []byte) (int, error) {
 // beginRequest reports whether the connection is within the limit.
 func (c *conn) beginRequest() bool {
 	s := c.server
+	c.asked.Store(true)
 	s.mu.Lock()
 	if c.phase.Load() != http2 {
 		c.setIdle(false)
@@ -150,7 +177,7 @@ func (c *conn) beginRequest() bool {
 	}
 	excess := c.excess != nil
 	s.mu.Unlock()
-	return !excess || !c.onSpare && s.admit(c)
+	return !excess || !c.onSpare && s.admitSoon(c)
 }
 
 func (c *conn) noteState(state http.ConnState) {

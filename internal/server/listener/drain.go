@@ -10,7 +10,7 @@ import (
 
 const drainInterval = 10 * time.Millisecond
 
-// StopKeepAlives has the reply to each later request close its connection, and say so.
+// StopKeepAlives has each reply that has yet to start close its connection, and say so.
 func (s *Server) StopKeepAlives() { s.closing.Store(true) }
 
 // Drain stops accepting, and waits for the connections to end or for ctx to be done. It
@@ -45,7 +45,7 @@ func (s *Server) closeIdle(grace time.Duration) (all, overHTTP1 int) {
 	defer s.mu.Unlock()
 	for c := range s.conns {
 		phase := c.phase.Load()
-		if phase <= waiting && now.Sub(c.since) >= grace && now.Sub(c.expired) > 10*lastRead {
+		if (phase <= waiting || c.idle != nil) && now.Sub(c.since) >= grace && now.Sub(c.expired) > 10*lastRead {
 			// Its reader closes it, unless a request has arrived.
 			_, c.expired = c.SetReadDeadline(now), now
 		}
@@ -69,17 +69,21 @@ func (s *Server) Close() {
 	}
 }
 
-// A closingWriter adds "Connection: close" to the final reply. On HTTP/2, net/http
-// turns that into a GOAWAY.
+// A closingWriter adds "Connection: close" to the final reply, if the server is closing
+// by then or the connection is over the limit. On HTTP/2, net/http turns that into a GOAWAY.
 type closingWriter struct {
 	http.ResponseWriter
+	server      *Server
+	overLimit   bool
 	wroteHeader bool
 }
 
 func (w *closingWriter) WriteHeader(status int) {
 	if status >= http.StatusOK {
 		w.wroteHeader = true
-		w.Header().Set("Connection", "close")
+		if w.overLimit || w.server.closing.Load() {
+			w.Header().Set("Connection", "close")
+		}
 	}
 	w.ResponseWriter.WriteHeader(status)
 }

@@ -54,6 +54,7 @@ func start(t *testing.T, cfg Config) *fixture {
 		f.held <- true
 		select {
 		case <-f.release:
+			fmt.Fprint(w, "released")
 		case <-r.Context().Done():
 			f.left <- true
 		}
@@ -277,6 +278,9 @@ func TestTheLimitOnConnections(t *testing.T) {
 			defer silent.Close()
 		}
 		f.dial().expect(get, 503, true)
+		for range 3 {
+			equal(t, "the status counted for a silent connection", receive(t, f.refusals), 503)
+		}
 
 		early := f.dial()
 		f.age()
@@ -285,6 +289,31 @@ func TestTheLimitOnConnections(t *testing.T) {
 		close(f.release)
 		must(io.ReadAll(stream.Body))
 	})
+}
+
+func TestAPlaceThatIsJustBeingFreedIsWaitedFor(t *testing.T) {
+	f := start(t, Config{MaxConnections: 1})
+	refused := 0
+	for range 200 {
+		c := f.dial()
+		reply := c.begin(get)
+		if _, _ = reply.Body.Close(), c.Close(); reply.StatusCode != http.StatusOK {
+			refused++
+		}
+	}
+	if refused > 4 { // a busy machine may outlast the wait
+		t.Errorf("%d of 200 connections were refused, though each came after the last had closed", refused)
+	}
+}
+
+func TestAReplyThatStartsDuringADrainCloses(t *testing.T) {
+	f := start(t, Config{})
+	c := f.dial()
+	fmt.Fprint(c, "POST /hold HTTP/1.1\r\nHost: a\r\nContent-Length: 1\r\n\r\na")
+	receive(t, f.held)
+	f.StopKeepAlives()
+	close(f.release)
+	c.expect("", 200, true)
 }
 
 func TestADrainLetsEachClientSendAgain(t *testing.T) {
@@ -329,6 +358,28 @@ func TestADrainOfHTTP2(t *testing.T) {
 		close(f.release)
 		must(io.ReadAll(stream.Body))
 		equal(t, "drained", receive(t, drained), true)
+	})
+}
+
+func TestADrainClosesIdleHTTP2BesideABusyHTTP1(t *testing.T) {
+	overBoth(t, Config{}, func(t *testing.T, f *fixture) {
+		overHTTP1 := f.dial().begin("GET /hold HTTP/1.1\r\nHost: a\r\n\r\n")
+		defer overHTTP1.Body.Close()
+		busy, url := f.http2Client()
+		overHTTP2 := must(busy.Get(url + "/hold"))
+		defer overHTTP2.Body.Close()
+		idle, _ := f.http2Client()
+		reply := must(idle.Get(url))
+		defer reply.Body.Close()
+		must(io.ReadAll(reply.Body))
+		f.awaitIdle(1)
+
+		drained := f.drain(0)
+		f.awaitIdle(0)
+		close(f.release)
+		equal(t, "the stream", string(must(io.ReadAll(overHTTP2.Body))), "released")
+		equal(t, "drained", receive(t, drained), true)
+		equal(t, "refusals", len(f.refusals), 0)
 	})
 }
 

@@ -49,6 +49,7 @@ type Config struct {
 	OverLimit                 http.Handler
 
 	// OnRefusal, if set, is told of each request that is refused before a handler has it.
+	// The status is 503 for a connection over the limit that was closed before its request came.
 	OnRefusal func(status int, reason string)
 	ErrorLog  *log.Logger
 }
@@ -116,9 +117,7 @@ func (s *Server) serveHTTP(w http.ResponseWriter, r *http.Request) {
 	c := r.Context().Value(connKey{}).(*conn)
 	r.TLS = c.tlsState
 	admitted := c.beginRequest()
-	if !admitted || s.closing.Load() {
-		w = &closingWriter{ResponseWriter: w}
-	}
+	w = &closingWriter{ResponseWriter: w, server: s, overLimit: !admitted}
 	if !admitted {
 		s.cfg.OverLimit.ServeHTTP(w, r)
 		return
