@@ -13,6 +13,7 @@ import (
 	"strings"
 	"sync"
 	"sync/atomic"
+	"syscall"
 	"testing"
 	"time"
 
@@ -188,7 +189,7 @@ func TestTheInstalledBinaryRunsAnywhere(t *testing.T) {
 	if output := p.Output(); !strings.Contains(output, "SIMULATED") {
 		t.Errorf("the demo does not say SIMULATED: %q", output)
 	}
-	if err := cmp.Or(p.Signal(os.Interrupt), p.Wait()); err != nil {
+	if err := cmp.Or(p.Signal(syscall.SIGINT), p.Wait()); err != nil {
 		t.Error(err)
 	}
 }

@@ -11,6 +11,7 @@ import (
 	"path"
 	"reflect"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
 
@@ -183,7 +184,7 @@ func TestGemini(t *testing.T) {
 
 	t.Run("the key is kept nowhere", func(t *testing.T) {
 		scrape := u.proxy.Scrape(t)
-		if err := cmp.Or(u.proxy.Signal(os.Interrupt), u.proxy.Wait()); err != nil {
+		if err := cmp.Or(u.proxy.Signal(syscall.SIGINT), u.proxy.Wait()); err != nil {
 			t.Fatal(err)
 		}
 		records, err := os.ReadFile(u.proxy.RecordsFile)

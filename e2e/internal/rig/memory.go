@@ -10,7 +10,7 @@ import (
 // PeakResidentMiB returns the most memory that the running program has had resident.
 func (p *Process) PeakResidentMiB(t testing.TB) int64 {
 	t.Helper()
-	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", p.cmd.Process.Pid))
+	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", p.PID()))
 	if err != nil {
 		t.Fatal(err)
 	}

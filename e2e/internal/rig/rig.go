@@ -3,7 +3,6 @@
 package rig
 
 import (
-	"bytes"
 	"fmt"
 	"io"
 	"net/http"
@@ -11,8 +10,6 @@ import (
 	"os/exec"
 	"path/filepath"
 	"runtime"
-	"sync"
-	"syscall"
 	"testing"
 	"time"
 )
@@ -69,61 +66,6 @@ func Run(t testing.TB, cmd *exec.Cmd) string {
 		t.Fatalf("%s: %v\n%s", cmd, err, output)
 	}
 	return string(output)
-}
-
-// A Process is a program running in the background.
-type Process struct {
-	cmd    *exec.Cmd
-	exited chan struct{}
-	err    error
-
-	mu     sync.Mutex
-	output bytes.Buffer
-}
-
-// Start runs cmd until the test ends, and shows its output if the test fails.
-func Start(t testing.TB, cmd *exec.Cmd) *Process {
-	t.Helper()
-	p := &Process{cmd: cmd, exited: make(chan struct{})}
-	cmd.Stdout, cmd.Stderr, cmd.WaitDelay = p, p, time.Second
-	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
-	if err := cmd.Start(); err != nil {
-		t.Fatal(err)
-	}
-	go func() {
-		p.err = cmd.Wait()
-		close(p.exited)
-	}()
-	t.Cleanup(func() {
-		_ = syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) // with its children; it may be gone
-		<-p.exited
-		if output := p.Output(); t.Failed() {
-			t.Logf("output of %s:\n%s", filepath.Base(cmd.Path), output[max(len(output)-4000, 0):])
-		}
-	})
-	return p
-}
-
-func (p *Process) Write(b []byte) (int, error) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	return p.output.Write(b)
-}
-
-// Output returns what the program has printed so far.
-func (p *Process) Output() string {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	return p.output.String()
-}
-
-// Signal sends the program a signal.
-func (p *Process) Signal(signal os.Signal) error { return p.cmd.Process.Signal(signal) }
-
-// Wait returns how the program ended.
-func (p *Process) Wait() error {
-	<-p.exited
-	return p.err
 }
 
 // Eventually polls until check returns nil, and fails the test with its last
