@@ -12,6 +12,7 @@ import (
 	"os"
 	"path/filepath"
 	"runtime"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -194,7 +195,7 @@ func (l *heldLoad) open(t *testing.T, url string, kind heldKind, count int) {
 // startCappedSidecar runs the proxy with the environment and the memory limit of the
 // Kubernetes manifest. The kernel's limit on data needs no privilege. It counts all the
 // memory that the Go runtime has ever mapped for use, resident or not.
-func startCappedSidecar(t *testing.T, upstream string) (proxy *rig.Proxy, limitMiB int64) {
+func startCappedSidecar(t *testing.T, args ...string) (proxy *rig.Proxy, limitMiB int64) {
 	text, err := os.ReadFile(filepath.Join(rig.Root(), "deploy/kubernetes/sidecar/proxy.yaml"))
 	var manifest apps.Deployment
 	if err := errors.Join(err, yaml.Unmarshal(text, &manifest)); err != nil {
@@ -206,7 +207,7 @@ func startCappedSidecar(t *testing.T, upstream string) (proxy *rig.Proxy, limitM
 	for _, v := range sidecar.Env {
 		command = append(command, v.Name+"="+v.Value)
 	}
-	return rig.StartProxy(t, rig.Tool(t, "prlimit"), append(command, rig.Binary(t), "-upstream", upstream)...), limit >> 20
+	return rig.StartProxy(t, rig.Tool(t, "prlimit"), slices.Concat(command, []string{rig.Binary(t)}, args)...), limit >> 20
 }
 
 func TestTheManifestsMemoryLimitHolds(t *testing.T) {
@@ -229,7 +230,7 @@ func holdStreamsUnderCap(t *testing.T, compressedReplies int) {
 	engine := httptest.NewServer(l)
 	t.Cleanup(engine.Close)
 	t.Cleanup(l.clients.Wait)
-	proxy, limitMiB := startCappedSidecar(t, engine.URL)
+	proxy, limitMiB := startCappedSidecar(t, "-upstream", engine.URL)
 
 	l.open(t, proxy.URL, warmUp, 1)
 	proxy.Records(t, 1)

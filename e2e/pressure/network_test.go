@@ -127,6 +127,10 @@ func TestShortStreamsWithFewPorts(t *testing.T) {
 			addr := rig.FreeAddr(t)
 			connections := startNetworkEngine(t, addr, answerShortStream)
 			p := rig.StartProxy(t, binary, "-upstream", addr)
+			if err := checkNetworkChat(p, networkChat, 200, networkStream); err != nil {
+				t.Fatal(err)
+			}
+			<-time.After(1100 * time.Millisecond) // a full cooldown shows that the engine keeps its connections
 			var all sync.WaitGroup
 			start := time.Now()
 			for range clients {
