@@ -5,10 +5,15 @@ APIDIFF = $(TPSPROXY_TOOLS)/apidiff
 MODULE = github.com/tpsproxy/tpsproxy
 FUZZTIME ?= 2m
 
-.PHONY: build test race lint api release e2e soak fuzz accuracy bench generate
+.PHONY: build cross test race lint api release e2e soak fuzz accuracy bench generate
 
 build:
 	CGO_ENABLED=0 go build -trimpath ./cmd/tpsproxy
+
+# The systems that the tests do not run on.
+cross:
+	for target in linux/arm64 darwin/arm64 windows/amd64; do \
+		CGO_ENABLED=0 GOOS=$${target%/*} GOARCH=$${target#*/} go build ./... || exit; done
 
 test:
 	go test ./...
@@ -39,7 +44,7 @@ e2e:
 	go -C e2e test -count=1 -p=1 -timeout=40m ./...
 
 soak:
-	go -C e2e test -count=1 -v -timeout=30m ./soak -requests=100000 -clients=2000
+	go -C e2e test -count=1 -v -timeout=60m ./soak -requests=1000000 -clients=2000 -upgrades=20
 
 fuzz:
 	for package in $$(go list ./...); do for target in $$(go test -list=^Fuzz $$package | grep ^Fuzz); do \

@@ -1,9 +1,8 @@
 // Package soak puts the built binary through many requests, with clients that
-// leave and an engine that resets connections and restarts.
+// leave, an engine that resets connections and restarts, and upgrades.
 package soak
 
 import (
-	"errors"
 	"flag"
 	"fmt"
 	"io"
@@ -13,7 +12,6 @@ import (
 	"strings"
 	"sync"
 	"sync/atomic"
-	"syscall"
 	"testing"
 	"time"
 
@@ -24,6 +22,7 @@ import (
 var (
 	requests = flag.Int("requests", 6000, "requests in all")
 	clients  = flag.Int("clients", 200, "requests at once")
+	upgrades = flag.Int("upgrades", 2, "upgrades of the proxy")
 )
 
 const restarts = 4
@@ -39,8 +38,10 @@ type run struct {
 }
 
 func TestSoak(t *testing.T) {
-	warmUp := *requests / 10
+	// An upgrade resets the heap and the counters, so one process serves most requests before any.
+	warmUp := min(*requests/10, 10_000)
 	total := warmUp + *requests
+	beforeUpgrades := total - *requests/4
 	e := &engine{t: t, addr: rig.FreeAddr(t), received: make([]atomic.Int32, total), barrier: make(chan struct{}), clients: *clients}
 	e.start()
 	defer func() { _ = e.server.Close() }()
@@ -55,9 +56,11 @@ func TestSoak(t *testing.T) {
 	warmed := make(chan struct{})
 	go func() {
 		defer close(warmed)
-		r.send(warmUp)
+		r.send(warmUp, 0)
 	}()
-	rig.Eventually(t, time.Minute, func() error { return equal("in flight", r.sum("tpsproxy_requests_in_flight"), float64(*clients)) })
+	rig.Eventually(t, time.Minute, func() error {
+		return equal("in flight", r.proxy.Sum(t, "tpsproxy_requests_in_flight"), float64(*clients))
+	})
 	close(e.barrier)
 	<-warmed
 	if t.Failed() {
@@ -66,25 +69,45 @@ func TestSoak(t *testing.T) {
 	baseline := r.settledHeap(warmUp, idle)
 
 	began := time.Now()
-	r.send(total)
+	r.send(beforeUpgrades, restarts)
 	took := time.Since(began)
-	if heap := r.settledHeap(total, idle); heap > baseline+4<<20 {
+	if heap := r.settledHeap(beforeUpgrades, idle); heap > baseline+4<<20 {
 		t.Errorf("the heap went from %.1f MiB to %.1f, want at most 4 more", baseline/(1<<20), heap/(1<<20))
 	} else {
-		t.Logf("%d requests, %d at once, in %s; heap %.1f MiB before and %.1f after; goroutines %v before and %v after",
-			*requests, *clients, took.Round(time.Second), baseline/(1<<20), heap/(1<<20), idle, r.goroutines())
+		t.Logf("heap %.1f MiB before and %.1f after; goroutines %v before and %v after", baseline/(1<<20), heap/(1<<20), idle, r.goroutines())
 	}
-	r.checkTotals(total, warmUp)
-	if err := errors.Join(r.proxy.Signal(syscall.SIGTERM), r.proxy.Wait()); err != nil {
+	r.checkCounters(r.readRecords(beforeUpgrades, warmUp))
+
+	began = time.Now()
+	r.sendWithUpgrades(total)
+	t.Logf("%d requests, %d at once, with %d upgrades, in %s", *requests, *clients, *upgrades, (took + time.Since(began)).Round(time.Second))
+	if err := r.proxy.Stop(); err != nil {
 		t.Errorf("the proxy did not exit cleanly: %v", err)
 	}
+	r.checkRecords(r.readRecords(total, warmUp))
 	if _, rest, found := strings.Cut(r.proxy.Output(), "panic"); found {
 		t.Errorf("the proxy logged: panic%.500s", rest)
 	}
 }
 
-// send makes the requests up to a number. Only the main run has restarts.
-func (r *run) send(upTo int) {
+// sendWithUpgrades makes the requests up to a number in equal parts, each with one
+// upgrade. Every fifth has a restart too, so the others allow no failure but those planned.
+func (r *run) sendWithUpgrades(upTo int) {
+	from := int(r.next.Load())
+	for i := 1; i <= *upgrades; i++ {
+		var part sync.WaitGroup
+		restarts := 0
+		if i%5 == 0 {
+			restarts = 1
+		}
+		part.Go(func() { r.send(from + (upTo-from)*i / *upgrades, restarts) })
+		r.proxy.Upgrade(r.t)
+		part.Wait()
+	}
+}
+
+// send makes the requests up to a number, and restarts the engine so many times among them.
+func (r *run) send(upTo, restarts int) {
 	var (
 		all        sync.WaitGroup
 		restarting sync.Mutex
@@ -93,13 +116,13 @@ func (r *run) send(upTo int) {
 	for range *clients {
 		all.Go(func() {
 			for n := int(r.next.Add(1)) - 1; n < upTo; n = int(r.next.Add(1)) - 1 {
-				if every := (upTo - from) / (restarts + 1); from > 0 && n > from && (n-from)%every == 0 {
+				if every := (upTo - from) / (restarts + 1); n > from && (n-from)%every == 0 && (n-from)/every <= restarts {
 					restarting.Lock()
 					_ = r.engine.server.Close()
 					r.engine.start()
 					restarting.Unlock()
 				}
-				if err := r.request(n, from > 0); err != nil {
+				if err := r.request(n, restarts > 0); err != nil {
 					r.t.Errorf("request %d: %v", n, err)
 				}
 			}
@@ -145,7 +168,7 @@ func (r *run) request(n int, mayFail bool) error {
 // idle number, and returns the live heap.
 func (r *run) settledHeap(records int, idleGoroutines int) float64 {
 	r.client.CloseIdleConnections()
-	r.proxy.Records(r.t, records)
+	r.proxy.AwaitRecords(r.t, records)
 	rig.Eventually(r.t, time.Minute, func() error {
 		if now := r.goroutines(); now > idleGoroutines {
 			return fmt.Errorf("%v goroutines, from %v", now, idleGoroutines)
@@ -157,7 +180,7 @@ func (r *run) settledHeap(records int, idleGoroutines int) float64 {
 			r.t.Fatal(err)
 		}
 	}
-	return r.sum("go_memstats_heap_alloc_bytes")
+	return r.proxy.Sum(r.t, "go_memstats_heap_alloc_bytes")
 }
 
 // goroutines returns the fewest of three looks, since a look has some of its own.
@@ -172,25 +195,48 @@ func (r *run) goroutines() int {
 	return slices.Min(counts[:])
 }
 
-func (r *run) checkTotals(total, warmUp int) {
-	records := r.proxy.Records(r.t, total)
-	outcomes, ok := map[meter.Outcome]int{}, map[string]bool{}
-	var input, output float64
-	for i, record := range records {
-		if ok[record.ID] = record.Outcome == meter.OutcomeOK; i >= warmUp {
-			outcomes[record.Outcome]++
+// totals are what the records add up to.
+type totals struct {
+	records, input, output float64
+	outcomes               map[meter.Outcome]int // after the warm-up
+	ok                     []bool                // by plan
+}
+
+func (r *run) readRecords(n, warmUp int) totals {
+	sum := totals{outcomes: map[meter.Outcome]int{}, ok: make([]bool, len(r.whole))}
+	for record := range r.proxy.EachRecord(r.t, n) {
+		if sum.records++; sum.records > float64(warmUp) {
+			sum.outcomes[record.Outcome]++
+		}
+		if plan, err := strconv.Atoi(strings.TrimPrefix(record.ID, "r")); err == nil {
+			sum.ok[plan] = record.Outcome == meter.OutcomeOK
 		}
 		if record.InputTokens != nil {
-			input += float64(*record.InputTokens)
+			sum.input += float64(*record.InputTokens)
 		}
 		if record.OutputTokens != nil {
-			output += float64(*record.OutputTokens)
+			sum.output += float64(*record.OutputTokens)
 		}
 	}
-	r.t.Logf("outcomes: %v", outcomes)
+	return sum
+}
+
+func (r *run) checkCounters(sum totals) {
+	for name, want := range map[string]float64{
+		"requests_total": sum.records, "input_tokens_total": sum.input, "output_tokens_total": sum.output,
+		"requests_in_flight": 0, "meter_errors_total": 0, "records_dropped_total": 0,
+	} {
+		if err := equal(name, r.proxy.Sum(r.t, "tpsproxy_"+name), want); err != nil {
+			r.t.Error(err)
+		}
+	}
+}
+
+func (r *run) checkRecords(sum totals) {
+	r.t.Logf("outcomes: %v", sum.outcomes)
 	var notOK []int
 	for n, whole := range r.whole {
-		if whole && !ok[fmt.Sprint("r", n)] {
+		if whole && !sum.ok[n] {
 			notOK = append(notOK, n)
 		}
 	}
@@ -198,18 +244,10 @@ func (r *run) checkTotals(total, warmUp int) {
 		r.t.Errorf("%d requests were served whole and have no ok record. The first, %d, had the reply %q",
 			len(notOK), notOK[0], planFor(notOK[0]).pieces)
 	}
-	if outcomes[meter.OutcomeOK] < *requests/2 || outcomes[meter.OutcomeClientAbort] == 0 || outcomes[meter.OutcomeTruncated] == 0 {
-		r.t.Errorf("the outcomes are %v, want at least %d ok, and some client_abort and truncated", outcomes, *requests/2)
+	if o := sum.outcomes; o[meter.OutcomeOK] < *requests/2 || o[meter.OutcomeClientAbort] == 0 || o[meter.OutcomeTruncated] == 0 {
+		r.t.Errorf("the outcomes are %v, want at least %d ok, and some client_abort and truncated", o, *requests/2)
 	}
-	if err := errors.Join(
-		equal("records", float64(len(records)), float64(total)),
-		equal("requests_total", r.sum("tpsproxy_requests_total"), float64(total)),
-		equal("input_tokens_total", r.sum("tpsproxy_input_tokens_total"), input),
-		equal("output_tokens_total", r.sum("tpsproxy_output_tokens_total"), output),
-		equal("requests_in_flight", r.sum("tpsproxy_requests_in_flight"), 0),
-		equal("meter_errors_total", r.sum("tpsproxy_meter_errors_total"), 0),
-		equal("records_dropped_total", r.sum("tpsproxy_records_dropped_total"), 0),
-	); err != nil {
+	if err := equal("the number of records", sum.records, float64(len(r.whole))); err != nil {
 		r.t.Error(err)
 	}
 }
@@ -219,19 +257,4 @@ func equal(what string, got, want float64) error {
 		return fmt.Errorf("%s is %v, want %v", what, got, want)
 	}
 	return nil
-}
-
-// sum adds up a metric's samples.
-func (r *run) sum(name string) (sum float64) {
-	found := false
-	for line := range strings.Lines(r.proxy.Scrape(r.t)) {
-		if strings.HasPrefix(line, name+"{") || strings.HasPrefix(line, name+" ") {
-			v, _ := strconv.ParseFloat(strings.TrimSpace(line[strings.LastIndexByte(line, ' '):]), 64)
-			sum, found = sum+v, true
-		}
-	}
-	if !found {
-		r.t.Fatalf("no %s in the scrape", name)
-	}
-	return sum
 }
