@@ -47,8 +47,11 @@ func TestSoak(t *testing.T) {
 	defer func() { _ = e.server.Close() }()
 	r := &run{
 		t: t, engine: e, whole: make([]bool, total),
-		proxy:  rig.StartProxy(t, rig.Binary(t), "-upstream", e.addr, "-pprof"),
-		client: &http.Client{Timeout: 2 * time.Minute, Transport: &http.Transport{DisableCompression: true, MaxIdleConnsPerHost: *clients}},
+		proxy: rig.StartProxy(t, rig.Binary(t), "-upstream", e.addr, "-pprof"),
+		client: &http.Client{Timeout: 2 * time.Minute, Transport: &http.Transport{
+			DisableCompression: true, MaxIdleConnsPerHost: *clients,
+			IdleConnTimeout: 5 * time.Second, // as in OpenAI's Python SDK
+		}},
 	}
 	idle := r.goroutines()
 
@@ -67,6 +70,7 @@ func TestSoak(t *testing.T) {
 		t.FailNow()
 	}
 	baseline := r.settledHeap(warmUp, idle)
+	errorsInWarmUp := r.proxy.Sum(t, "tpsproxy_meter_errors_total")
 
 	began := time.Now()
 	r.send(beforeUpgrades, restarts)
@@ -77,6 +81,7 @@ func TestSoak(t *testing.T) {
 		t.Logf("heap %.1f MiB before and %.1f after; goroutines %v before and %v after", baseline/(1<<20), heap/(1<<20), idle, r.goroutines())
 	}
 	r.checkCounters(r.readRecords(beforeUpgrades, warmUp))
+	t.Logf("meter errors: %v after the warm-up, and %v now", errorsInWarmUp, r.proxy.Sum(t, "tpsproxy_meter_errors_total"))
 
 	began = time.Now()
 	r.sendWithUpgrades(total)
@@ -85,9 +90,7 @@ func TestSoak(t *testing.T) {
 		t.Errorf("the proxy did not exit cleanly: %v", err)
 	}
 	r.checkRecords(r.readRecords(total, warmUp))
-	if _, rest, found := strings.Cut(r.proxy.Output(), "panic"); found {
-		t.Errorf("the proxy logged: panic%.500s", rest)
-	}
+	r.checkLog()
 }
 
 // sendWithUpgrades makes the requests up to a number in equal parts, each with one
@@ -100,9 +103,18 @@ func (r *run) sendWithUpgrades(upTo int) {
 		if i%5 == 0 {
 			restarts = 1
 		}
-		part.Go(func() { r.send(from + (upTo-from)*i / *upgrades, restarts) })
+		start := int(r.next.Load())
+		end := from + (upTo-from)*i / *upgrades
+		part.Go(func() { r.send(end, restarts) })
+		rig.Eventually(r.t, time.Minute, func() error {
+			if sent := int(r.next.Load()) - start; sent < (end-start)/3 {
+				return fmt.Errorf("only %d requests of the part were sent", sent)
+			}
+			return nil
+		})
 		r.proxy.Upgrade(r.t)
 		part.Wait()
+		r.proxy.AwaitLog(r.t, "drained after the handover", i) // or the next upgrade would wait, and miss its load
 	}
 }
 
@@ -211,6 +223,9 @@ func (r *run) readRecords(n, warmUp int) totals {
 		if plan, err := strconv.Atoi(strings.TrimPrefix(record.ID, "r")); err == nil {
 			sum.ok[plan] = record.Outcome == meter.OutcomeOK
 		}
+		if record.NoRate == meter.NoRateUnmeasured {
+			r.t.Errorf("reply %q was not measured", record.ID)
+		}
 		if record.InputTokens != nil {
 			sum.input += float64(*record.InputTokens)
 		}
@@ -224,10 +239,20 @@ func (r *run) readRecords(n, warmUp int) totals {
 func (r *run) checkCounters(sum totals) {
 	for name, want := range map[string]float64{
 		"requests_total": sum.records, "input_tokens_total": sum.input, "output_tokens_total": sum.output,
-		"requests_in_flight": 0, "meter_errors_total": 0, "records_dropped_total": 0,
+		"requests_in_flight": 0, "records_dropped_total": 0,
 	} {
 		if err := equal(name, r.proxy.Sum(r.t, "tpsproxy_"+name), want); err != nil {
 			r.t.Error(err)
+		}
+	}
+}
+
+// checkLog allows the tokenizer to fall behind, as it may when every core is busy.
+func (r *run) checkLog() {
+	for line := range strings.Lines(r.proxy.Output()) {
+		lost := strings.Contains(line, "a measurement was lost") && !strings.Contains(line, "the tokenizer is too far behind")
+		if lost || strings.Contains(line, "panic") {
+			r.t.Fatalf("the proxy logged: %.500s", line)
 		}
 	}
 }

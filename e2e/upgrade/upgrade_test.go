@@ -97,7 +97,7 @@ func TestTwentyUpgradesUnderLoad(t *testing.T) {
 	defer stopLoad()
 	for kind, client := range map[string]*http.Client{
 		"new connections": oneShot,
-		"keep-alive":      {Timeout: time.Minute, Transport: &http.Transport{MaxIdleConnsPerHost: clientsOfEachKind}},
+		"keep-alive":      {Timeout: time.Minute, Transport: &http.Transport{MaxIdleConnsPerHost: clientsOfEachKind, IdleConnTimeout: 3 * time.Second}},
 		"HTTP/2":          {Timeout: time.Minute, Transport: &http.Transport{Protocols: h2c}},
 	} {
 		for range clientsOfEachKind {
@@ -176,6 +176,24 @@ func TestWhileTheOldProcessDrains(t *testing.T) {
 		t.Errorf("the old process's record is %+v", r)
 	}
 	p.AwaitLog(t, "took over from the previous process", 2)
+}
+
+func TestIdleConnectionsAreLeftToTheirClientsUntilASignal(t *testing.T) {
+	p := rig.StartProxy(t, rig.Binary(t), "-upstream", startEngine(t, never))
+	returning, silent := &http.Client{Transport: &http.Transport{}}, &http.Client{Transport: &http.Transport{}}
+	check(t, errors.Join(open(returning, p, 1)(), open(silent, p, 2)()))
+	old := p.PID()
+	p.Upgrade(t)
+	check(t, p.Signal(syscall.SIGUSR2))
+	p.AwaitLog(t, "the upgrade waits for the previous process to drain", 1)
+
+	check(t, open(returning, p, 3)())
+	if got := p.Sum(t, "tpsproxy_requests_total"); got != 0 {
+		t.Errorf("the new process has served %v requests, so the old one closed a connection", got)
+	}
+	check(t, syscall.Kill(old, syscall.SIGTERM))
+	p.AwaitLog(t, "drained after the handover", 1)
+	check(t, p.Wait())
 }
 
 func TestAnUpgradeReadsTheSettingsAndTheProgramAgain(t *testing.T) {

@@ -20,10 +20,11 @@ const (
 	closeGrace = 3 * time.Second
 
 	// A drain closes a connection once it has been idle for this long. Until then its
-	// client is likely to send again, and is told to close by that reply. At a handover,
-	// no load balancer has been warned, so clients get longer.
-	idleGraceAtStop     = time.Second
-	idleGraceAtHandover = 2 * time.Second
+	// client may send again, and is told to close by that reply.
+	idleGraceAtStop = time.Second
+	// A request that crosses the close fails, and at a handover no load balancer has been
+	// warned. This outlasts the pools of SDKs, nginx (60 s) and Go (90 s), so they close first.
+	idleGraceAtHandover = 100 * time.Second
 	// The admin routes are the new process's at once, since its counters start from zero.
 	// This is only for a request that is on its way.
 	adminIdleGrace = 100 * time.Millisecond
@@ -43,22 +44,24 @@ func (s *Server) Serve(onStop func()) error {
 	if onStop != nil {
 		onStop()
 	}
-	stopped, force := make(chan error, 1), make(chan struct{})
+	stopped := make(chan error, 1)
+	patience, hurry := context.WithCancel(context.Background())
+	defer hurry()
 	go func() {
 		if errors.Is(cause, errHandedOver) {
-			s.handOver()
+			s.handOver(patience)
 		} else {
-			s.shutDown(force)
+			s.shutDown(patience)
 		}
 		stopped <- nil
 	}()
 	end := s.await(stopped, nil)
 	if errors.Is(cause, errHandedOver) && errors.Is(end, errSignal) {
+		hurry()
 		end = s.await(stopped, nil) // that was the first, and systemd sends it to both processes
 	}
 	switch {
 	case errors.Is(end, errSignal):
-		close(force)
 		return errors.New("stopped at once by a second signal")
 	case errors.Is(cause, errSignal), errors.Is(cause, errHandedOver):
 		return nil
@@ -100,9 +103,9 @@ func (s *Server) await(event <-chan error, handedOver <-chan struct{}) error {
 	}
 }
 
-// shutDown goes on taking requests for the delay, and then finishes. Closing force
-// ends the delay; Serve has then stopped waiting for the rest.
-func (s *Server) shutDown(force <-chan struct{}) {
+// shutDown goes on taking requests for the delay, and then finishes. The end of
+// ctx ends the delay.
+func (s *Server) shutDown(ctx context.Context) {
 	s.ready.Store(false)
 	for _, u := range s.upstreams {
 		u.server.StopKeepAlives()
@@ -111,15 +114,15 @@ func (s *Server) shutDown(force <-chan struct{}) {
 		zap.Duration("delay", s.cfg.ShutdownDelay), zap.Duration("drain_timeout", s.cfg.DrainTimeout))
 	select {
 	case <-time.After(s.cfg.ShutdownDelay):
-	case <-force:
+	case <-ctx.Done():
 	}
-	s.finish(idleGraceAtStop)
+	s.finish(s.cfg.DrainTimeout)
 	s.close()
 }
 
 // handOver leaves every listener to the new process, and finishes what this one has begun.
-// The service stays ready throughout.
-func (s *Server) handOver() {
+// The service stays ready throughout. Once ctx is done, idle connections are closed as at a stop.
+func (s *Server) handOver(ctx context.Context) {
 	s.log.Info("handed over to the new process; draining", zap.Int("pid", os.Getpid()),
 		zap.Int64("requests", s.activeRequests.Load()), zap.Duration("drain_timeout", s.cfg.DrainTimeout))
 	var admin sync.WaitGroup
@@ -128,28 +131,31 @@ func (s *Server) handOver() {
 		defer cancel()
 		s.admin.server.Drain(ctx, adminIdleGrace)
 	})
-	s.finish(idleGraceAtHandover)
+	deadline := time.Now().Add(s.cfg.DrainTimeout)
+	s.drain(ctx, s.cfg.DrainTimeout, idleGraceAtHandover)
+	s.finish(time.Until(deadline))
 	admin.Wait()
 	s.log.Info("drained after the handover", zap.Int("pid", os.Getpid()))
 	s.close()
 }
 
 // finish drains, and cancels what is left.
-func (s *Server) finish(idleGrace time.Duration) {
-	if !s.drain(s.cfg.DrainTimeout, idleGrace) {
+func (s *Server) finish(timeout time.Duration) {
+	ctx := context.Background()
+	if !s.drain(ctx, timeout, idleGraceAtStop) {
 		s.log.Warn("cutting off requests that outlasted the drain timeout", zap.Int64("requests", s.activeRequests.Load()))
 		s.cancelRequests(http.ErrServerClosed)
-		s.drain(cancelGrace, 0)
+		s.drain(ctx, cancelGrace, 0)
 	}
 	for _, u := range s.upstreams {
 		u.close() // frees writes to clients that have stopped reading
 	}
-	s.drain(closeGrace, 0)
+	s.drain(ctx, closeGrace, 0)
 }
 
 // drain stops taking connections, and reports whether all requests ended in time.
-func (s *Server) drain(timeout, idleGrace time.Duration) bool {
-	ctx, cancel := context.WithTimeout(context.Background(), timeout)
+func (s *Server) drain(ctx context.Context, timeout, idleGrace time.Duration) bool {
+	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	var (
 		servers sync.WaitGroup
