@@ -38,6 +38,10 @@ linters:
     rules:
       - linters: [errcheck]
         source: "^\\s*defer [\\w.]+\\.Close\\(\\)$"
+      # bodyclose cannot follow a reply through a generic function to its Close.
+      - linters: [bodyclose]
+        path: _test\.go$
+        source: ":= must\\("
 formatters:
   enable:
     - gofmt

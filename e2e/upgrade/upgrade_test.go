@@ -55,7 +55,7 @@ func never(*http.Request, int) {}
 
 // open sends request n, and returns what reads its reply and checks every byte.
 func open(client *http.Client, p *rig.Proxy, n int64) (finish func() error) {
-	reply, err := client.Post(p.URL+"/v1/chat/completions", "application/json", strings.NewReader(fmt.Sprintf(`{"stream":true,"seed":%d}`, n)))
+	reply, err := client.Post(p.URL+"/v1/chat/completions", "application/json", strings.NewReader(fmt.Sprintf(`{"stream":true,"seed":%d}`, n))) //nolint:bodyclose // finish closes it
 	if err != nil {
 		return func() error { return err }
 	}
