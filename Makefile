@@ -10,10 +10,10 @@ FUZZTIME ?= 2m
 build:
 	CGO_ENABLED=0 go build -trimpath ./cmd/tpsproxy
 
-# The systems that the tests do not run on.
+# The systems that the tests do not run on. Nothing is kept, so nothing is optimized, which halves the time.
 cross:
 	for target in linux/arm64 darwin/arm64 windows/amd64; do \
-		CGO_ENABLED=0 GOOS=$${target%/*} GOARCH=$${target#*/} go build ./... || exit; done
+		CGO_ENABLED=0 GOOS=$${target%/*} GOARCH=$${target#*/} go build -gcflags='all=-N -l -dwarf=false' ./... || exit; done
 
 test:
 	go test ./...
