@@ -115,6 +115,8 @@ func (b *recordBuilder) fillCounts(count tokenCounter) {
 // judge sets the request against its model's targets.
 func (b *recordBuilder) judge() {
 	b.TargetTPS, b.TargetTTFTSeconds = b.targets.OutputTPS, b.targets.TTFT.Seconds()
+	b.TargetGapSeconds = b.targets.Gap.Seconds()
+	b.GapVerdict = Verdict(slo.JudgeGap(valueOrNaN(b.MaxGapSeconds), b.TargetGapSeconds))
 	if slo.SpeedCounts(b.NoRate) {
 		b.SpeedVerdict = Verdict(slo.JudgeSpeed(valueOrNaN(b.OutputTPS), b.TargetTPS))
 	}

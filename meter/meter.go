@@ -54,6 +54,8 @@ type Config struct {
 type Targets struct {
 	OutputTPS float64
 	TTFT      time.Duration
+	// Gap is the longest silence allowed inside a stream. Zero means any.
+	Gap time.Duration
 }
 
 // An Observer is told what a meter finds. Any function may be nil. They are
@@ -121,7 +123,7 @@ func (m *Meter) Targets(model string) Targets {
 	if m.cfg.Targets != nil {
 		t = m.cfg.Targets(model)
 	}
-	return Targets{OutputTPS: cmp.Or(t.OutputTPS, slo.DefaultTPS), TTFT: cmp.Or(t.TTFT, slo.DefaultTTFT)}
+	return Targets{OutputTPS: cmp.Or(t.OutputTPS, slo.DefaultTPS), TTFT: cmp.Or(t.TTFT, slo.DefaultTTFT), Gap: t.Gap}
 }
 
 // Observe adds an observer. It must be called before the first Begin.

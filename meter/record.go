@@ -19,12 +19,18 @@ type Record struct {
 	Time    time.Time `json:"time"`
 	ID      string    `json:"id,omitempty"`
 	TraceID string    `json:"trace_id,omitempty"`
+	// RequestID is the X-Request-Id of the request, or else of the reply.
+	RequestID string `json:"request_id,omitempty"`
+	// Serial is the number that the request had in its [Snapshot].
+	Serial uint64 `json:"-"`
 
 	Instance string            `json:"instance,omitempty"`
 	Upstream string            `json:"upstream,omitempty"`
 	Model    string            `json:"model"`
 	Endpoint string            `json:"endpoint"`
 	Labels   map[string]string `json:"labels,omitempty"`
+	// SystemFingerprint is the server's word for its build.
+	SystemFingerprint string `json:"system_fingerprint,omitempty"`
 
 	// Status is 0 if the client was sent none.
 	Status  int     `json:"status,omitempty"`
@@ -48,6 +54,9 @@ type Record struct {
 	TimeToAnswerSeconds *float64 `json:"time_to_answer_s,omitempty"`
 	DurationSeconds     float64  `json:"duration_s"`
 	MaxGapSeconds       *float64 `json:"max_gap_s,omitempty"`
+	FrozenSeconds       *float64 `json:"frozen_s,omitempty"`
+	// Freezes are the longest of the gaps in FrozenSeconds, at most 8, in order of time.
+	Freezes []Freeze `json:"-"`
 
 	// OutputTPS is the speed that a reader of one choice sees.
 	OutputTPS   *float64   `json:"output_tps,omitempty"`
@@ -71,13 +80,21 @@ type Record struct {
 	// The targets in force, and how the request did against those that apply.
 	TargetTPS         float64 `json:"target_tps,omitempty"`
 	TargetTTFTSeconds float64 `json:"target_ttft_s,omitempty"`
+	TargetGapSeconds  float64 `json:"target_gap_s,omitempty"`
 	SpeedVerdict      Verdict `json:"slo_output_tps,omitempty"`
 	TTFTVerdict       Verdict `json:"slo_ttft,omitempty"`
+	GapVerdict        Verdict `json:"slo_gap,omitempty"`
+
+	// SlowCause is why the request missed its speed or its gap, and WaitCause why it
+	// missed its TTFT. SlowedBy is set if SlowCause is [CausePrefill].
+	SlowCause Cause    `json:"slow_cause,omitempty"`
+	WaitCause Cause    `json:"wait_cause,omitempty"`
+	SlowedBy  *Culprit `json:"slowed_by,omitempty"`
 }
 
 // Good reports whether the request counts as goodput: it was served, and it
 // missed no objective.
-func (r *Record) Good() bool { return slo.Good(r.Outcome, r.SpeedVerdict, r.TTFTVerdict) }
+func (r *Record) Good() bool { return slo.Good(r.Outcome, r.SpeedVerdict, r.TTFTVerdict, r.GapVerdict) }
 
 // InputOnly reports whether the request was to an endpoint that generates no
 // output, such as embeddings or rerank. Such a request has no speed and no concurrency.
@@ -171,6 +188,42 @@ const (
 	Met    Verdict = "met"
 	Missed Verdict = "missed"
 )
+
+// Cause is why a request missed a target. docs/definitions.md has the rules.
+type Cause string
+
+// The causes.
+const (
+	// Of a missed speed or gap.
+	CausePrefill     Cause = "prefill"     // it lost its time while other requests' prompts were being read
+	CauseConcurrency Cause = "concurrency" // steadily slow, with more running than when the model was healthy
+	CauseContext     Cause = "context"     // steadily slow, on a longer prompt than those that are healthy
+	CausePaused      Cause = "paused"      // it stood still while others flowed, as under preemption
+
+	// Of a missed TTFT.
+	CauseQueue     Cause = "queue"  // it waited behind other requests
+	CausePrompt    Cause = "prompt" // its own prompt explains the wait
+	CauseColdStart Cause = "cold_start"
+
+	// Of either.
+	CauseEngine  Cause = "engine" // slower at a load that was healthy before, or nothing was moving
+	CauseUnknown Cause = "unknown"
+)
+
+// A Culprit is the request whose prompt cost another the most time, as far as it was
+// known when the other ended. Its fields mean what those of a [Record] do.
+type Culprit struct {
+	ID               string            `json:"id,omitempty"`
+	RequestID        string            `json:"request_id,omitempty"`
+	Labels           map[string]string `json:"labels,omitempty"`
+	InputTokens      *int              `json:"input_tokens,omitempty"`
+	InputTokenSource TokenSource       `json:"input_token_source,omitempty"`
+	Serial           uint64            `json:"-"`
+}
+
+// A Freeze is a gap far longer than its stream's usual one. From and To count from the
+// request's start.
+type Freeze struct{ From, To time.Duration }
 
 // finiteRounded rounds v to seven digits, which is more than any is measured to. It
 // returns nil for what is not a finite amount.

@@ -30,6 +30,7 @@ type Settings struct {
 
 	TargetTPS    perName[rate]             `env:"TARGET_TPS" example:"10,coder=50" help:"the speed that each request should reach, with overrides by model"`
 	TargetTTFT   perName[positiveDuration] `env:"TARGET_TTFT" example:"2s,coder=500ms" help:"the time to the first token that each stream should keep, with overrides by model"`
+	TargetGap    perName[positiveDuration] `env:"TARGET_GAP" example:"2s,coder=500ms" help:"the longest silence allowed inside a stream, with overrides by model (default: any)"`
 	CapacityTPS  perName[rate]             `env:"CAPACITY_TPS" example:"2400" help:"known aggregate capacity in tokens a second: N, or name=N for each upstream"`
 	StallAfter   positiveDuration          `env:"STALL_AFTER" envDefault:"15s" example:"30s" help:"the silence after which a stream counts as stalled"`
 	MaxModels    positiveInt               `env:"MAX_MODELS" envDefault:"100" example:"20" help:"how many model names of each upstream get series of their own"`
@@ -93,7 +94,9 @@ func (s *Settings) Meter(upstream string, tokenizer *tokenize.Counter) meter.Con
 	return meter.Config{
 		Upstream: upstream, Instance: cmp.Or(s.Instance, host),
 		Targets: func(model string) meter.Targets {
-			return meter.Targets{OutputTPS: float64(s.TargetTPS.get(model)), TTFT: time.Duration(s.TargetTTFT.get(model))}
+			return meter.Targets{
+				OutputTPS: float64(s.TargetTPS.get(model)), TTFT: time.Duration(s.TargetTTFT.get(model)), Gap: time.Duration(s.TargetGap.get(model)),
+			}
 		},
 		StallAfter: time.Duration(s.StallAfter), LabelHeaders: s.LabelHeaders.Headers,
 		CountTokens: tokenizer.Count, CommonTokenizer: s.CommonTokenizer,

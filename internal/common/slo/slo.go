@@ -61,10 +61,28 @@ func JudgeTTFT[F float32 | float64](ttft F, abandonedStream bool, duration, targ
 	return NotJudged
 }
 
-// Good reports whether a request counts as goodput: it was served, and missed nothing.
-func Good[O, V ~string](outcome O, speed, ttft V) bool {
-	return outcome == "ok" && Verdict(speed) != Missed && Verdict(ttft) != Missed
+// JudgeGap sets a stream's longest silence, which is NaN if unknown, against its
+// target. A target of zero is none.
+func JudgeGap[F float32 | float64](gap, target F) Verdict {
+	switch {
+	case target == 0, math.IsNaN(float64(gap)):
+		return NotJudged
+	case gap > target:
+		return Missed
+	}
+	return Met
 }
+
+// Good reports whether a request counts as goodput: it was served, and missed nothing.
+func Good[O, V ~string](outcome O, verdicts ...V) bool {
+	return outcome == "ok" && !slices.Contains(verdicts, V(Missed))
+}
+
+// The causes of a missed speed or gap, and of a missed TTFT, as a record spells them.
+var (
+	SlowCauses = []string{"prefill", "concurrency", "context", "paused", "engine", "unknown"}
+	WaitCauses = []string{"queue", "prompt", "cold_start", "engine", "unknown"}
+)
 
 // WithinBudget reports whether at most 5% of the requests were bad. For speed,
 // that is the same as P5 meeting the target.
