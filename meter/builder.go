@@ -141,9 +141,9 @@ func known(c wire.Count) *int {
 	return new(c.N)
 }
 
-func valueOf(n *int) int {
-	if n == nil {
-		return 0
+func valueOf[T any](p *T) (v T) {
+	if p != nil {
+		v = *p
 	}
-	return *n
+	return v
 }

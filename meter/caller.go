@@ -10,13 +10,13 @@ const maxLabelBytes = 128
 
 // caller is what a request's headers say of who sent it.
 type caller struct {
-	traceID string
-	retry   *int
-	labels  map[string]string
+	traceID, requestID string
+	retry              *int
+	labels             map[string]string
 }
 
 func readCaller(h http.Header, labelHeaders map[string]string) caller {
-	c := caller{traceID: traceID(h.Get("Traceparent"))}
+	c := caller{traceID: traceID(h.Get("Traceparent")), requestID: requestID(h)}
 	if attempt := h.Get("X-Stainless-Retry-Count"); attempt != "" {
 		if n, err := strconv.ParseUint(attempt, 10, 16); err == nil {
 			c.retry = new(int(n))
@@ -32,6 +32,8 @@ func readCaller(h http.Header, labelHeaders map[string]string) caller {
 	}
 	return c
 }
+
+func requestID(h http.Header) string { return labelValue(h.Get("X-Request-Id")) }
 
 // traceID returns the trace of a W3C traceparent, or "" if it is malformed.
 func traceID(traceparent string) string {

@@ -33,6 +33,7 @@ func (x *Exchange) publishRecord(cause error, at time.Time) {
 	if cause == nil && x.repliedAsAnotherService() {
 		x.dialect, x.model, outcome = nil, "", OutcomeOK
 	}
+	x.leaveTimeline(outcome, end)
 	r := &Record{
 		V: RecordVersion, Time: x.arrived.Add(x.uploadWait).UTC().Truncate(time.Microsecond), TraceID: x.caller.traceID,
 		Instance: m.cfg.Instance, Upstream: m.cfg.Upstream, Model: cmp.Or(x.model, UnknownModel),
@@ -44,6 +45,7 @@ func (x *Exchange) publishRecord(cause error, at time.Time) {
 		return
 	}
 	r.ID, r.FinishReason, r.Streamed, r.Concurrency = x.reply.ID, x.stream.worstEnd().reason, x.streamed(), concurrency
+	r.Serial, r.RequestID, r.SystemFingerprint = x.serial, x.caller.requestID, x.reply.Fingerprint
 	if err := x.reply.Err(); err != nil {
 		m.reportError(fmt.Errorf("reading a reply: %w", err))
 	}
@@ -96,6 +98,7 @@ func (x *Exchange) buildAndPublish(b *recordBuilder, at time.Time) {
 			b.fill(count, m.Targets(b.Model))
 			x.setModel(b.Model)
 			x.reportTokens(valueOf(b.OutputTokens), at)
+			x.diagnose(b)
 		})
 		m.publish(b.Record)
 	}
@@ -110,7 +113,7 @@ func (x *Exchange) buildAndPublish(b *recordBuilder, at time.Time) {
 // record is built.
 func (x *Exchange) heldBytes() int {
 	const (
-		fixed     = 6 << 10 // the exchange, its scanners, its names and its record
+		fixed     = 7 << 10 // the exchange, its scanners, its names and its record
 		perChoice = int(unsafe.Sizeof(choice{})+2*unsafe.Sizeof(wire.Delta{})) + 128
 	)
 	return fixed + x.request.Sample.Size() + x.reply.Sample.Size() + cap(x.stream.choices)*perChoice

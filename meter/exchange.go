@@ -18,6 +18,7 @@ type Exchange struct {
 	route   dialect.Route
 	caller  caller
 	arrived time.Time
+	serial  uint64
 
 	mu sync.Mutex // guards the rest
 	// dialect is the route's, or the one that the request's body chose.
@@ -32,6 +33,7 @@ type Exchange struct {
 	parsingReply bool // the reply is a 2xx in a known dialect
 	reply        dialect.Reply
 	stream       stream
+	entry        timelineEntry
 	panicked     bool
 	ended        bool
 
@@ -64,10 +66,10 @@ func (x *Exchange) RequestBody(p []byte, waited time.Duration) {
 	if !x.parsingReply && (x.request.Complete() || x.request.Dialect == nil) {
 		x.setDialect(x.request.Dialect)
 	}
-	x.meter.occupy(x)
 	if x.dialect != nil && x.request.Complete() && x.replyModel == "" {
 		x.setModel(x.meter.models.lookup(x.request.Model))
 	}
+	x.meter.occupy(x)
 }
 
 // setDialect puts x in flight, or with nil takes it out.
@@ -93,6 +95,9 @@ func (x *Exchange) ReplyHeader(status int, header http.Header, at time.Time) {
 		return
 	}
 	x.status = status
+	if x.caller.requestID == "" && x.dialect != nil {
+		x.caller.requestID = requestID(header)
+	}
 	x.uploadWait = min(x.uploadWait, at.Sub(x.arrived))
 	if x.dialect != nil && status/100 == 2 {
 		x.parsingReply = true
@@ -109,8 +114,14 @@ func (x *Exchange) ReplyBody(p []byte, at time.Time) {
 	if x.ended || x.panicked || !x.parsingReply {
 		return
 	}
-	x.stream.beginRead(at.Sub(x.arrived))
+	s := &x.stream
+	s.beginRead(at.Sub(x.arrived))
+	unread, toolCalls := s.unread.count, s.toolCalls
 	x.reply.Write(p)
+	readable := s.outputRead == s.read && (x.entry.reads > 0 || x.streamed())
+	if readable || s.unread.count > unread || x.reply.Err() != nil {
+		x.timeOutput(readable, s.toolCalls > toolCalls)
+	}
 	x.reportTokens(x.stream.liveTokens(), at)
 }
 
@@ -153,6 +164,7 @@ func (x *Exchange) onEvent(e *wire.Event) {
 	if e.Restart {
 		x.reportTokens(0, x.arrived.Add(x.stream.now)) // under the model that the filler was counted for
 		x.stream.restart()
+		x.entry.restarted, x.entry.reads = x.entry.history != nil, 0
 	}
 	if x.reply.Model != x.replyModel && x.reply.Model != "" && !e.Failed {
 		x.replyModel = x.reply.Model

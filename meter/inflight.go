@@ -24,11 +24,15 @@ const (
 
 // A Snapshot is a request in flight at one moment.
 type Snapshot struct {
+	// Serial numbers the requests of one meter, from 1.
+	Serial          uint64
 	Model, Endpoint string
 	State           State
 	Start           time.Time
-	// FirstOutput is zero until there has been output.
-	FirstOutput time.Time
+	// FirstOutput and LastOutput are zero until there has been output.
+	FirstOutput, LastOutput time.Time
+	// InputTokens is a rough estimate, or 0 if there is none.
+	InputTokens int
 	// OutputTokens is the server's running count, or else is made from the events.
 	OutputTokens int
 	// Estimated says that OutputTokens and RecentTPS are a guess: there is no
@@ -38,15 +42,28 @@ type Snapshot struct {
 	// token. It is nil in the first half second, while the client lags, and if
 	// this process was paused for over 5% of that time.
 	RecentTPS *float64
+
+	// These are pointers so that snapshots can be compared.
+	labels  *map[string]string
+	freezes *[]Freeze
+}
+
+// Labels returns the request's labels, which must not be changed.
+func (s Snapshot) Labels() map[string]string { return valueOf(s.labels) }
+
+// Freezes returns what [Record.Freezes] would hold now, with any that is still going on.
+func (s Snapshot) Freezes() []Freeze { return valueOf(s.freezes) }
+
+func (m *Meter) exchanges() []*Exchange {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return slices.AppendSeq(make([]*Exchange, 0, len(m.inFlight)), maps.Keys(m.inFlight))
 }
 
 // InFlight returns the measured requests that have not ended,
 // in no order.
 func (m *Meter) InFlight(now time.Time) []Snapshot {
-	m.mu.Lock()
-	exchanges := slices.AppendSeq(make([]*Exchange, 0, len(m.inFlight)), maps.Keys(m.inFlight))
-	m.mu.Unlock()
-
+	exchanges := m.exchanges()
 	all := make([]Snapshot, 0, len(exchanges))
 	for _, x := range exchanges {
 		if s, ok := x.snapshot(now); ok {
@@ -76,9 +93,17 @@ func (x *Exchange) snapshot(at time.Time) (Snapshot, bool) {
 	snapshot := Snapshot{
 		Model: cmp.Or(x.model, UnknownModel), Endpoint: x.endpoint(), State: StateStreaming,
 		Start: x.arrived.Add(x.uploadWait), OutputTokens: s.liveTokens(), Estimated: !s.counted() && !x.tokenPerEvent(),
+		Serial: x.serial, InputTokens: x.entry.inputTokens,
+	}
+	if labels := x.caller.labels; labels != nil {
+		snapshot.labels = new(labels)
+	}
+	gaps := x.gapsAt(now)
+	if freezes := x.freezesOf(&gaps); freezes != nil {
+		snapshot.freezes = new(freezes)
 	}
 	if s.outputDeltas > 0 {
-		snapshot.FirstOutput = x.arrived.Add(s.firstOutput)
+		snapshot.FirstOutput, snapshot.LastOutput = x.arrived.Add(s.firstOutput), x.arrived.Add(s.lastOutput)
 	}
 	switch {
 	case !x.streamed():

@@ -17,11 +17,13 @@ import (
 	"net/http"
 	"runtime/debug"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	lru "github.com/hashicorp/golang-lru/v2"
 
 	"github.com/tpsproxy/tpsproxy/internal/common/slo"
+	"github.com/tpsproxy/tpsproxy/meter/internal/cause"
 	"github.com/tpsproxy/tpsproxy/meter/internal/dialect"
 )
 
@@ -70,6 +72,9 @@ type Observer struct {
 	// Flow is called when a request's model becomes known or changes, and
 	// returns where its output is reported while it runs.
 	Flow func(Source) Flow
+	// Interference is told of stream-time that other requests lost while the prompt of a
+	// request with these labels was being read. It may not change them.
+	Interference func(labels map[string]string, lost time.Duration)
 	// Uncounted is called when a stream was read to its end and had no token count.
 	// It is not called for a cut stream, whose count may have been still to come.
 	Uncounted func(endpoint string)
@@ -100,6 +105,12 @@ type Meter struct {
 	models    modelNames
 	profiles  *lru.Cache[string, *profile]
 	backlog   backlog // of the tokenizer
+	serials   atomic.Uint64
+
+	// The timeline counts from the first moment that the meter is told of.
+	timeline  cause.Timeline
+	origin    time.Time
+	setOrigin sync.Once
 
 	mu        sync.Mutex // guards the rest; never taken for an event
 	inFlight  map[*Exchange]struct{}
@@ -111,7 +122,9 @@ func New(cfg Config) *Meter {
 	cfg.StallAfter = cmp.Or(cfg.StallAfter, 15*time.Second)
 	cfg.LabelHeaders = maps.Clone(cfg.LabelHeaders)
 	profiles, _ := lru.New[string, *profile](maxProfiles) // it fails only for a size under 1
-	return &Meter{cfg: cfg, models: newModelNames(), profiles: profiles, inFlight: map[*Exchange]struct{}{}}
+	m := &Meter{cfg: cfg, models: newModelNames(), profiles: profiles, inFlight: map[*Exchange]struct{}{}}
+	m.connectTimeline()
+	return m
 }
 
 // Upstream returns the name that the meter was given.
@@ -136,6 +149,7 @@ func (m *Meter) Begin(r *http.Request, at time.Time) *Exchange {
 	if x.route = dialect.RouteOf(r.Method, r.URL.Path); x.route.Dialect == nil {
 		return x
 	}
+	x.serial, x.entry.offset = m.serials.Add(1), m.sinceOrigin(at)
 	x.stream.pauses = pauses{m.cfg.Paused, at}
 	if !x.route.InputOnly {
 		x.request.Sample.Blocks = promptSampleBlocks
@@ -165,10 +179,11 @@ func (m *Meter) setInFlight(x *Exchange, inFlight bool) {
 	}
 }
 
-// occupy counts x as load on the engine from its start, if it generates and is not
-// counted yet. It is called once the engine can be at work on x, so that a client
+// occupy puts x on the timeline, and counts it as load from its start if it generates and
+// is not counted yet. It is called once the engine can be at work on x, so that a client
 // that stops in mid-upload is no load.
 func (m *Meter) occupy(x *Exchange) {
+	x.enterTimeline()
 	if x.occupies || x.dialect == nil || x.dialect.InputOnly {
 		return
 	}

@@ -7,13 +7,14 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/tpsproxy/tpsproxy/meter/internal/cause"
 	"github.com/tpsproxy/tpsproxy/meter/internal/dialect"
 	"github.com/tpsproxy/tpsproxy/meter/internal/regress"
 	"github.com/tpsproxy/tpsproxy/meter/internal/wire"
 )
 
 const (
-	// maxProfiles bounds the models that a meter learns about, at 7 KiB each.
+	// maxProfiles bounds the models that a meter learns about, at 8 to 32 KiB each.
 	maxProfiles = 256
 	// trustedDeviation is the most uncertainty, as a share of a learned count,
 	// at which that count is used in place of the tokenizer's.
@@ -45,6 +46,9 @@ func (m *Meter) profileOf(model string) *profile {
 type profile struct {
 	// published is replaced whole, so that an event takes no lock.
 	published atomic.Pointer[tokenEstimator]
+
+	// history belongs to the meter's timeline, which has a lock of its own.
+	history cause.Model
 
 	mu            sync.Mutex     // guards the rest
 	output, input *regress.Model // nil until there is something to learn
@@ -145,6 +149,25 @@ func (p *profile) estimateInput(r *dialect.Request) (tokens float64, trusted boo
 		return tokens, true
 	}
 	return regress.Dot(features[:len(templatePriors)], p.input.Weights()), false
+}
+
+// guessInput estimates the tokens of a prompt's text without the tokenizer, however little
+// has been learned.
+func (p *profile) guessInput(r *dialect.Request) int {
+	if r.Sample.Empty() {
+		return 0
+	}
+	features, tokens := inputFeatures(r), 0.0
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.input != nil {
+		tokens = regress.Dot(features, p.input.Weights())
+	} else {
+		for i, prior := range inputPriors {
+			tokens += features[i] * prior.Mean
+		}
+	}
+	return max(int(tokens), 1)
 }
 
 // inferCached returns a finished reply's cached tokens. Some servers leave out a

@@ -49,6 +49,8 @@ type stream struct {
 	shownTokens float64
 	text        textStats
 
+	// outputRead is the latest read that had output.
+	outputRead, toolCalls   int
 	firstOutput, lastOutput time.Duration
 	maxGap                  time.Duration
 	history                 progressHistory
@@ -162,6 +164,7 @@ func (s *stream) addOutput(c *choice, delta *wire.Delta, flows []Flow) {
 	if s.outputDeltas == 0 {
 		s.firstOutput = now.at
 	}
+	s.outputRead, s.toolCalls = s.read, s.toolCalls+delta.ToolCalls
 	s.addReasoning(c, delta)
 	s.history.record(now.at-s.firstOutput, s.liveTokens())
 	s.addEmpty(c)

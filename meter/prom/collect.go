@@ -8,6 +8,7 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 
+	"github.com/tpsproxy/tpsproxy/internal/common/slo"
 	"github.com/tpsproxy/tpsproxy/meter"
 )
 
@@ -28,6 +29,7 @@ type descs struct {
 	output, input, cached, reasoning, goodput, requests, slo *prometheus.Desc
 	noRate, estimated, retries                               *prometheus.Desc
 	aggregate, inFlight, longestWait, targetTPS, targetTTFT  *prometheus.Desc
+	misses, targetGap, interference, noProgress, stuck       *prometheus.Desc
 	capacity, errors                                         *prometheus.Desc
 }
 
@@ -50,6 +52,7 @@ func newDescs(tenantLabels []string) descs {
 		requests:  byTenant("requests_total", "Finished requests.", "endpoint", "outcome", "code"),
 		slo:       byTenant("slo_requests_total", "Finished requests, judged against each objective that applied.", "objective", "result"),
 
+		misses:    byModel("slo_misses_total", "Finished requests that missed an objective, by why.", "objective", "cause"),
 		noRate:    byModel("no_rate_total", "Finished requests whose speed could not be observed.", "reason"),
 		estimated: byModel("estimated_requests_total", "Finished requests whose output tokens are an estimate."),
 		retries:   byModel("client_retries_total", "Finished requests that their SDK marked as a retry."),
@@ -59,6 +62,12 @@ func newDescs(tenantLabels []string) descs {
 		longestWait: byModel("longest_wait_seconds", "Age of the oldest stream that has no first token yet."),
 		targetTPS:   byModel("target_output_tokens_per_second", "The speed that each request should reach."),
 		targetTTFT:  byModel("target_time_to_first_token_seconds", "The time within which each stream should start."),
+		targetGap:   byModel("target_gap_seconds", "The longest silence allowed inside a stream."),
+
+		interference: plain("prefill_interference_seconds_total", "Stream-seconds that other requests lost while the prompts of these were read.",
+			slices.Concat([]string{"upstream"}, tenantLabels)...),
+		noProgress: plain("no_progress_seconds", "How long there has been work for the engine with no token and no success.", "upstream"),
+		stuck:      plain("no_progress_requests", "Requests that failed or were given up since the last token or success.", "upstream"),
 
 		capacity: plain("capacity_tokens_per_second", "The configured aggregate capacity of the upstream.", "upstream"),
 		errors:   plain("meter_errors_total", "Measurements that were lost or degraded. The requests were not harmed."),
@@ -86,12 +95,19 @@ func (c *Collector) Collect(ch chan<- prometheus.Metric) {
 	c.mu.Unlock()
 	for _, u := range upstreams {
 		inFlight := u.meter.InFlight(now) // first, so that each of its models is listed
+		noProgress := u.meter.NoProgress(now)
 		c.mu.Lock()
-		models := maps.Clone(u.models)
+		models, interference := maps.Clone(u.models), maps.Clone(u.interference)
 		c.mu.Unlock()
 
+		label := models[meter.UnknownModel].upstream
 		if capacity, ok := c.cfg.CapacityTPS[u.meter.Upstream()]; ok {
-			out.gauge(c.descs.capacity, capacity, models[meter.UnknownModel].upstream)
+			out.gauge(c.descs.capacity, capacity, label)
+		}
+		out.gauge(c.descs.noProgress, noProgress.For.Seconds(), label)
+		out.gauge(c.descs.stuck, float64(noProgress.Requests), label)
+		for key, seconds := range interference {
+			out <- prometheus.MustNewConstMetric(c.descs.interference, prometheus.CounterValue, seconds, append([]string{label}, key[:len(c.cfg.Labels)]...)...)
 		}
 		byModel := map[string][]*meter.Snapshot{}
 		for i := range inFlight {
@@ -102,8 +118,9 @@ func (c *Collector) Collect(ch chan<- prometheus.Metric) {
 			byModel[name] = append(byModel[name], &inFlight[i])
 		}
 		for name, m := range models {
-			c.collectGauges(out, m, u.meter.Targets(name), byModel[name], now)
-			c.collectCounters(out, m)
+			targets := u.meter.Targets(name)
+			c.collectGauges(out, m, targets, byModel[name], now)
+			c.collectCounters(out, m, targets.Gap > 0)
 			if m.hasHistograms.Load() {
 				for _, h := range m.histograms().all {
 					out <- h
@@ -129,6 +146,9 @@ func (c *Collector) collectGauges(out scrape, m *modelSeries, targets meter.Targ
 	out.gauge(c.descs.aggregate, m.recent.rate(now), m.upstream, m.name)
 	out.gauge(c.descs.targetTPS, targets.OutputTPS, m.upstream, m.name)
 	out.gauge(c.descs.targetTTFT, targets.TTFT.Seconds(), m.upstream, m.name)
+	if targets.Gap > 0 {
+		out.gauge(c.descs.targetGap, targets.Gap.Seconds(), m.upstream, m.name)
+	}
 }
 
 // A counterSnapshot is a copy of a tenant's counters, to be sent with no lock held.
@@ -139,9 +159,10 @@ type counterSnapshot struct {
 	requests map[requestKind]int64
 }
 
-func (c *Collector) collectCounters(out scrape, m *modelSeries) {
+func (c *Collector) collectCounters(out scrape, m *modelSeries, judgesGap bool) {
 	m.mu.Lock()
-	noRate, estimated, retries := maps.Clone(m.noRate), m.estimated, m.retries
+	noRate, misses, estimated, retries := maps.Clone(m.noRate), maps.Clone(m.misses), m.estimated, m.retries
+	judgesGap = judgesGap || m.judgedGap
 	snapshots := make([]counterSnapshot, 0, len(m.tenants))
 	for key, t := range m.tenants {
 		t.exportedOutput = max(t.exportedOutput, t.outputTokens.Load())
@@ -155,6 +176,19 @@ func (c *Collector) collectCounters(out scrape, m *modelSeries) {
 	}
 	out.counter(d.estimated, estimated, m.upstream, m.name)
 	out.counter(d.retries, retries, m.upstream, m.name)
+	objectives := objectiveNames[:]
+	if !judgesGap {
+		objectives = objectiveNames[:gapObjective]
+	}
+	for objective, name := range objectives {
+		causes := slo.SlowCauses
+		if objective == ttftObjective {
+			causes = slo.WaitCauses
+		}
+		for _, cause := range causes {
+			out.counter(d.misses, misses[miss{objective, meter.Cause(cause)}], m.upstream, m.name, name, cause)
+		}
+	}
 	for _, s := range snapshots {
 		labels := append(make([]string, 0, 8), m.upstream, m.name)
 		labels = append(labels, s.key[:len(c.cfg.Labels)]...)
@@ -163,9 +197,9 @@ func (c *Collector) collectCounters(out scrape, m *modelSeries) {
 		out.counter(d.cached, s.cached, labels...)
 		out.counter(d.reasoning, s.reasoning, labels...)
 		out.counter(d.goodput, s.goodput, labels...)
-		for objective, v := range map[string]verdicts{"output_tps": s.speed, "ttft": s.ttft} {
-			out.counter(d.slo, v.met, append(labels, objective, string(meter.Met))...)
-			out.counter(d.slo, v.missed, append(labels, objective, string(meter.Missed))...)
+		for objective, name := range objectives {
+			out.counter(d.slo, s.verdicts[objective].met, append(labels, name, string(meter.Met))...)
+			out.counter(d.slo, s.verdicts[objective].missed, append(labels, name, string(meter.Missed))...)
 		}
 		for kind, n := range s.requests {
 			out.counter(d.requests, n, append(labels, kind.endpoint, string(kind.outcome), code(kind.status))...)

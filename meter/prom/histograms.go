@@ -11,7 +11,7 @@ import (
 	"github.com/tpsproxy/tpsproxy/meter"
 )
 
-// The classic bounds share a budget of 400 series for each model. Speed gets
+// The classic bounds share a budget of 420 series for each model. Speed gets
 // the most: from 5 to 500 no bound is over 1.1 times the last, which keeps
 // any quantile within 10%.
 var (

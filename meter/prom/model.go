@@ -1,6 +1,7 @@
 package prom
 
 import (
+	"cmp"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -24,7 +25,24 @@ type modelSeries struct {
 	mu                 sync.Mutex // guards the rest, and the tenants' counters
 	tenants            map[tenantKey]*tenantCounters
 	noRate             map[meter.NoRate]int64
+	misses             map[miss]int64
 	estimated, retries int64
+	// judgedGap is for the series of several models, whose targets may differ.
+	judgedGap bool
+}
+
+// The objectives. The last is exported only where it has a target.
+const (
+	speedObjective = iota
+	ttftObjective
+	gapObjective
+)
+
+var objectiveNames = [...]string{"output_tps", "ttft", "gap"}
+
+type miss struct {
+	objective int
+	cause     meter.Cause
 }
 
 // tenantCounters are a model's counters for one combination of Config.Labels. They
@@ -42,7 +60,7 @@ type tenantCounters struct {
 
 type counters struct {
 	input, cached, reasoning, goodput int64
-	speed, ttft                       verdicts
+	verdicts                          [len(objectiveNames)]verdicts
 }
 
 type verdicts struct{ met, missed int64 }
@@ -59,7 +77,9 @@ const (
 )
 
 func newModelSeries(upstream, name string) *modelSeries {
-	m := &modelSeries{upstream: upstream, name: name, tenants: map[tenantKey]*tenantCounters{}, noRate: map[meter.NoRate]int64{}}
+	m := &modelSeries{
+		upstream: upstream, name: name, tenants: map[tenantKey]*tenantCounters{}, noRate: map[meter.NoRate]int64{}, misses: map[miss]int64{},
+	}
 	m.histograms = sync.OnceValue(func() *histograms {
 		defer m.hasHistograms.Store(true)
 		return newHistograms(upstream, name)
@@ -130,8 +150,10 @@ func (m *modelSeries) count(t *tenantCounters, r *meter.Record) {
 	t.input += tokens(r.InputTokens)
 	t.cached += tokens(r.CachedTokens)
 	t.reasoning += tokens(r.ReasoningTokens)
-	t.speed.add(r.SpeedVerdict)
-	t.ttft.add(r.TTFTVerdict)
+	m.judge(t, speedObjective, r.SpeedVerdict, r.SlowCause)
+	m.judge(t, ttftObjective, r.TTFTVerdict, r.WaitCause)
+	m.judge(t, gapObjective, r.GapVerdict, r.SlowCause)
+	m.judgedGap = m.judgedGap || r.GapVerdict != ""
 	if r.Good() {
 		t.goodput += tokens(r.OutputTokens)
 	}
@@ -153,12 +175,13 @@ func tokens(n *int) int64 {
 	return int64(*n)
 }
 
-func (v *verdicts) add(verdict meter.Verdict) {
+func (m *modelSeries) judge(t *tenantCounters, objective int, verdict meter.Verdict, cause meter.Cause) {
 	switch verdict {
 	case meter.Met:
-		v.met++
+		t.verdicts[objective].met++
 	case meter.Missed:
-		v.missed++
+		t.verdicts[objective].missed++
+		m.misses[miss{objective, cmp.Or(cause, meter.CauseUnknown)}]++
 	}
 }
 

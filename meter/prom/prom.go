@@ -59,6 +59,8 @@ type upstream struct {
 	meter  *meter.Meter
 	names  labelLimiter[string]
 	models map[string]*modelSeries
+	// interference is the stream-seconds that each tenant's prompts have cost others.
+	interference map[tenantKey]float64
 }
 
 var (
@@ -94,7 +96,9 @@ func New(cfg Config) (*Collector, error) {
 // Watch exports a meter's findings. It must be called before the meter's first
 // request, and each meter must have its own upstream name.
 func (c *Collector) Watch(m *meter.Meter) {
-	u := &upstream{meter: m, names: newLabelLimiter[string](c.cfg.MaxModels), models: map[string]*modelSeries{}}
+	u := &upstream{
+		meter: m, names: newLabelLimiter[string](c.cfg.MaxModels), models: map[string]*modelSeries{}, interference: map[tenantKey]float64{},
+	}
 	c.mu.Lock()
 	c.upstreams = append(c.upstreams, u)
 	c.mu.Unlock()
@@ -120,6 +124,11 @@ func (c *Collector) Watch(m *meter.Meter) {
 			}
 			return counters
 		},
+		Interference: func(labels map[string]string, lost time.Duration) {
+			c.mu.Lock()
+			defer c.mu.Unlock()
+			u.interference[c.tenantOf(labels, c.cfg.Now())] += lost.Seconds()
+		},
 		Error: c.CountError,
 	})
 }
@@ -129,11 +138,6 @@ func (c *Collector) CountError(error) { c.errors.Add(1) }
 
 // find returns the series for a model and labels, made if they are new.
 func (c *Collector) find(u *upstream, name string, labels map[string]string, at time.Time) (*modelSeries, *tenantCounters) {
-	var key tenantKey
-	for i, label := range c.cfg.Labels {
-		key[i] = labels[label]
-	}
-
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if name != meter.UnknownModel && name != otherLabel {
@@ -141,11 +145,8 @@ func (c *Collector) find(u *upstream, name string, labels map[string]string, at 
 			name = otherLabel
 		}
 	}
-	if key != (tenantKey{}) && !c.tenants.admit(key, at, c.forgetTenant) {
-		for i := range c.cfg.Labels {
-			key[i] = otherLabel
-		}
-	}
+	key := c.tenantOf(labels, at)
+	u.interference[key] += 0 // Prometheus sees no increase in a series' first sample
 	m := u.models[name]
 	if m == nil {
 		m = newModelSeries(strings.ToValidUTF8(u.meter.Upstream(), "\uFFFD"), name)
@@ -154,8 +155,22 @@ func (c *Collector) find(u *upstream, name string, labels map[string]string, at 
 	return m, m.countersOf(key)
 }
 
+// tenantOf returns the key under which labels are counted. c.mu must be held.
+func (c *Collector) tenantOf(labels map[string]string, at time.Time) (key tenantKey) {
+	for i, label := range c.cfg.Labels {
+		key[i] = labels[label]
+	}
+	if key != (tenantKey{}) && !c.tenants.admit(key, at, c.forgetTenant) {
+		for i := range c.cfg.Labels {
+			key[i] = otherLabel
+		}
+	}
+	return key
+}
+
 func (c *Collector) forgetTenant(key tenantKey) {
 	for _, u := range c.upstreams {
+		delete(u.interference, key)
 		for _, m := range u.models {
 			m.forget(key)
 		}

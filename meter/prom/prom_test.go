@@ -26,9 +26,10 @@ import (
 type fixture struct {
 	t testing.TB
 	*Collector
-	meter   *meter.Meter
-	now     time.Time
-	records []*meter.Record
+	meter     *meter.Meter
+	now       time.Time
+	records   []*meter.Record
+	targetGap time.Duration
 }
 
 func newFixture(t testing.TB, cfg Config) *fixture {
@@ -38,7 +39,10 @@ func newFixture(t testing.TB, cfg Config) *fixture {
 	if f.Collector, err = New(cfg); err != nil {
 		t.Fatal(err)
 	}
-	f.meter = meter.New(meter.Config{Upstream: "u", LabelHeaders: map[string]string{"tenant": "X-Tenant"}})
+	f.meter = meter.New(meter.Config{
+		Upstream: "u", LabelHeaders: map[string]string{"tenant": "X-Tenant"},
+		Targets: func(string) meter.Targets { return meter.Targets{Gap: f.targetGap} },
+	})
 	f.Watch(f.meter)
 	f.meter.Observe(meter.Observer{Record: func(r *meter.Record) { f.records = append(f.records, r) }})
 	return f
@@ -235,6 +239,7 @@ func TestTheOutputCounterNeverFallsAndSettles(t *testing.T) {
 
 func TestTheSeriesBudget(t *testing.T) {
 	f := newFixture(t, Config{})
+	f.targetGap = time.Second
 	f.stream(call{}, 50, time.Millisecond)
 	for _, path := range []string{"/chat/completions", "/v1/completions", "/responses", "/messages", "/embeddings", "/completion", "/api/chat"} {
 		for status := 200; status < 600; status++ {
@@ -243,8 +248,8 @@ func TestTheSeriesBudget(t *testing.T) {
 			}
 		}
 	}
-	if n := f.classicSeries("model=m"); n > 400 || n < 300 {
-		t.Errorf("one model has %d series, want 300 to 400", n)
+	if n := f.classicSeries("model=m"); n > 420 || n < 300 {
+		t.Errorf("one model has %d series, want 300 to 420", n)
 	}
 	f.expect(map[string]float64{"requests_total": 1 + 7*400*5})
 }
@@ -287,8 +292,8 @@ func TestJunkIsBounded(t *testing.T) {
 	if models := len(f.find("longest_wait_seconds")); models != 5+2 {
 		t.Errorf("%d models, want 5, other and unknown", models)
 	}
-	if series := f.classicSeries(); series > 4000 {
-		t.Errorf("%d series, want at most 4000", series)
+	if series := f.classicSeries(); series > 4200 {
+		t.Errorf("%d series, want at most 4200", series)
 	}
 	if tenants := len(f.find("output_tokens_total", "model=unknown")); tenants != 50+1 {
 		t.Errorf("%d tenants, want 50 and none", tenants)

@@ -29,6 +29,7 @@ var openAIReply = merged(
 
 		"system_fingerprint": {Once: true, Value: func(d *document, v value) {
 			stateOf[openAIState](d).isOllama = v.IsString("fp_ollama")
+			setName(&d.reply.Fingerprint, v)
 		}},
 	},
 )

@@ -15,6 +15,8 @@ type Reply struct {
 	Dialect *Dialect
 	// ID and Model are the reply's own, not those of any filler before it.
 	ID, Model string
+	// Fingerprint is the server's word for its build.
+	Fingerprint string
 	// Sample is taken from the output's text.
 	Sample wire.Sample
 
