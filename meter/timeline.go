@@ -103,7 +103,7 @@ func (x *Exchange) timeOutput(readable, toolCall bool) {
 			e.history = &x.profile.history
 			t.Start(e.request, x.reply.ID, now)
 		}
-		e.gaps.Begin(t, e.history, now)
+		e.gaps.Begin(t, e.history, e.request, now)
 	} else {
 		gap, added := e.gapUntil(s.timestamp()), tokens-e.tokens
 		gap.Held = toolCall || added >= heldReadTokens && added*e.reads >= heldReadFactor*e.tokens || s.unread.last > e.lastRead.at

@@ -78,14 +78,15 @@ func TestDocumentedRecordFields(t *testing.T) {
 	section, _, _ = strings.Cut(section, "\n## ")
 	var names []string
 	for field := range reflect.TypeFor[meter.Record]().Fields() {
-		name, _, _ := strings.Cut(field.Tag.Get("json"), ",")
-		names = append(names, name)
+		if name, _, _ := strings.Cut(field.Tag.Get("json"), ","); name != "-" {
+			names = append(names, name)
+		}
 	}
 	checkDocumented(t, documented(section), names)
 }
 
 func TestDocumentedMetrics(t *testing.T) {
-	in := launchWithTLS(t, newKeyFiles(t, time.Now().Add(time.Hour)), "CAPACITY_TPS=100")
+	in := launchWithTLS(t, newKeyFiles(t, time.Now().Add(time.Hour)), "CAPACITY_TPS=100", "TARGET_GAP=5s")
 	in.chat(chatBody)
 	in.record(1)
 	_, scrape := in.fetch(http.MethodGet, in.admin+"/metrics", nil)

@@ -25,15 +25,21 @@ func writeTinyModel(t testing.TB) (dir string) {
 // StartLlamaCpp runs llama-server with so many slots, and returns its URL.
 func StartLlamaCpp(t testing.TB, slots int, flags ...string) string {
 	t.Helper()
+	return StartLlamaCppProcess(t, slots, flags...).URL
+}
+
+// StartLlamaCppProcess is StartLlamaCpp for a test that signals the engine.
+func StartLlamaCppProcess(t testing.TB, slots int, flags ...string) *Engine {
+	t.Helper()
 	program, addr := Tool(t, "llama-server"), FreeAddr(t)
 	host, port, _ := net.SplitHostPort(addr)
-	Start(t, exec.Command(program, append([]string{
+	process := Start(t, exec.Command(program, append([]string{
 		"-m", filepath.Join(writeTinyModel(t), "tiny.gguf"), "--alias", TinyModel,
 		"--host", host, "--port", port, "-t", "1", "-np", strconv.Itoa(slots), "-c", strconv.Itoa(max(4096, 512*slots)),
 		"--metrics", "--offline", "--no-ui",
 	}, flags...)...))
 	AwaitOK(t, "http://"+addr+"/health")
-	return "http://" + addr
+	return &Engine{process, "http://" + addr, TinyModel, "llamacpp:"}
 }
 
 // StartOllama runs Ollama and returns its URL.

@@ -48,7 +48,7 @@ func pythonCommand(t testing.TB, path string, args ...string) *exec.Cmd {
 	return cmd
 }
 
-// An Engine is a running vLLM or SGLang.
+// An Engine is a running vLLM, SGLang or llama.cpp.
 type Engine struct {
 	*Process
 	URL, Model   string

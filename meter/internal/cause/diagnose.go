@@ -79,6 +79,14 @@ func (t *Timeline) Diagnose(r *Request, result Result) (d Diagnosis) {
 	return d
 }
 
+// promptTokens is the best figure for a request that is being diagnosed.
+func (r *Request) promptTokens() int {
+	if r.Counted {
+		return r.InputTokens
+	}
+	return r.Tokens
+}
+
 func (t *Timeline) learnFromStream(r *Request, result *Result) {
 	g := result.Gaps
 	if g == nil || g.n < minLearnedSteps || result.Hidden {
@@ -101,9 +109,12 @@ func learnFromWait(r *Request, result *Result) {
 	if result.Prefill > 0 {
 		took = min(took, result.Prefill)
 	}
+	// The first token takes a step like any other.
+	took = max(took-r.atRead.pace, took/4)
+	result.Model.reportsCache = result.CacheKnown
 	var slowest time.Duration
-	if !result.CacheKnown && r.Tokens >= longPrompt {
+	if !result.CacheKnown && r.promptTokens() >= longPrompt {
 		slowest = min(took, r.charged+r.doubted)
 	}
-	result.Model.learnPrompt(r.Tokens, float64(r.Tokens)*(1-result.CachedShare), took, slowest)
+	result.Model.learnPrompt(r.promptTokens(), float64(r.promptTokens())*(1-result.CachedShare), took, slowest, result.Speed == slo.Missed)
 }

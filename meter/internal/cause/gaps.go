@@ -42,8 +42,8 @@ type Gaps struct {
 	}
 	n     int
 	total time.Duration
-	// The sums over the gaps of the upstream's load, and of its mean prompt.
-	load, context float64
+	// The sums over the gaps of the upstream's load, and of the mean square of its prompts.
+	load, squaredContext float64
 
 	longest      Gap
 	longestAlone bool
@@ -51,6 +51,8 @@ type Gaps struct {
 	long [MaxFreezes]struct{ from, to, length int32 }
 	// origin is what long counts from.
 	origin time.Duration
+	// reading is the most that the stream's prompt can take to read.
+	reading time.Duration
 
 	// The model's outputs and the upstream's load at the latest output.
 	lastOutputs uint64
@@ -58,8 +60,8 @@ type Gaps struct {
 }
 
 // Begin takes a stream's first output.
-func (g *Gaps) Begin(t *Timeline, m *Model, at time.Duration) {
-	*g = Gaps{origin: at, lastOutputs: m.outputs.Add(1), lastLoad: t.load.Load()}
+func (g *Gaps) Begin(t *Timeline, m *Model, r *Request, at time.Duration) {
+	*g = Gaps{origin: at, reading: r.reading.limit, lastOutputs: m.outputs.Add(1), lastLoad: t.load.Load()}
 }
 
 // Add takes the gap before a later output. It allocates nothing and takes no lock.
@@ -67,8 +69,10 @@ func (g *Gaps) Add(t *Timeline, m *Model, gap Gap) {
 	load := max(t.load.Load(), 1)
 	g.n++
 	g.classes[classOf(gap.Length)].n++
-	g.load, g.context = g.load+float64(load), g.context+float64(t.loadTokens.Load())/float64(load)
-	g.addTime(m.outputs.Add(1), load, gap)
+	g.load, g.squaredContext = g.load+float64(load), g.squaredContext+float64(t.squaredTokens.Load())/float64(load)
+	if alone := g.addTime(m.outputs.Add(1), load, gap); alone && !gap.Held && gap.Length >= minFreeze {
+		t.resumed.Add(int64(g.reading))
+	}
 }
 
 // AddOpen takes a silence that no output has ended. It is no step, so it has no part in
@@ -81,8 +85,9 @@ func (g *Gaps) AddOpen(t *Timeline, m *Model, gap Gap) {
 
 func classOf(gap time.Duration) int { return min(bits.Len64(uint64(gap/gapUnit)), gapClasses-1) }
 
-func (g *Gaps) addTime(outputs uint64, load int64, gap Gap) {
-	alone := int64(outputs-g.lastOutputs) > aloneOutputs*max(load, g.lastLoad)
+// addTime reports whether other streams flowed during the gap.
+func (g *Gaps) addTime(outputs uint64, load int64, gap Gap) (alone bool) {
+	alone = int64(outputs-g.lastOutputs) > aloneOutputs*max(load, g.lastLoad)
 	g.lastOutputs, g.lastLoad, g.total = outputs, load, g.total+gap.Length
 
 	class, seconds := &g.classes[classOf(gap.Length)], float32(gap.Length)/float32(time.Second)
@@ -106,6 +111,7 @@ func (g *Gaps) addTime(outputs uint64, load int64, gap Gap) {
 			least.from, least.to, least.length = int32((gap.From - g.origin).Milliseconds()), int32((gap.To - g.origin).Milliseconds()), length
 		}
 	}
+	return alone
 }
 
 // usual is the median gap, as the mean of its class, or 0 if there has been none.

@@ -15,6 +15,7 @@ const (
 	driftTime   = 10 * time.Minute
 	// minContext is the prompt size under which size does not affect the pace.
 	minContext = 512
+	maxContext = minContext << maxContextClass
 	// The classes of load and context are bounded, and with them a model's memory.
 	maxLoadClass, maxContextClass = 24, 12
 
@@ -22,7 +23,9 @@ const (
 	promptClasses   = 22
 	// A prompt can be charged knownSlack times what others of its size took. A longer one than
 	// any of those gets more, since attention grows faster than its length.
-	knownSlack, extrapolatedSlack = 2, 4
+	knownSlack, extrapolatedSlack = 1.5, 4
+	// A long prompt may have taken doubtFactor times what it can be charged.
+	doubtFactor = 5
 	// With no history, a step is taken to read this many of a prompt's tokens, which any engine can.
 	priorTokensPerStep = 8
 	// A prompt is unusual from longPrompt tokens and unusualFactor times the typical one.
@@ -31,7 +34,7 @@ const (
 )
 
 // A Model is what one model has done on a timeline's upstream when it was healthy. The
-// zero value knows nothing. It keeps under 16 KiB of numbers.
+// zero value knows nothing. It keeps under 24 KiB of numbers.
 type Model struct {
 	// outputs counts the reads with output of all its streams.
 	outputs atomic.Uint64
@@ -43,6 +46,10 @@ type Model struct {
 	prompts [promptClasses]promptTime
 	// logTokens is a moving average of the logarithm of the prompts' sizes.
 	logTokens float64
+	// reportsCache says that the latest of them came with a count of cached tokens.
+	reportsCache bool
+	// engineMisses rises with each stream that was slow at a healthy load, and falls with each healthy one.
+	engineMisses int
 }
 
 type paceClass struct{ load, context int }
@@ -80,6 +87,7 @@ func (m *Model) learnPace(sample pace) {
 	}
 	m.paces[class].learn(sample)
 	m.overall.learn(sample)
+	m.engineMisses = max(m.engineMisses-1, 0)
 }
 
 // A promptTime is how long prompts of about one size took to read.
@@ -91,15 +99,18 @@ type promptTime struct {
 
 func promptClass(tokens float64) int { return min(bits.Len(uint(tokens)), promptClasses-1) }
 
-// learnPrompt takes a prompt of so many tokens, of which fresh were not cached.
-func (m *Model) learnPrompt(tokens int, fresh float64, took, slowest time.Duration) {
+// learnPrompt takes a prompt of so many tokens, of which fresh were not cached. One
+// whose request was slow counts only as the first of its size.
+func (m *Model) learnPrompt(tokens int, fresh float64, took, slowest time.Duration, slow bool) {
+	if fresh = max(fresh, minPromptTokens); slow && m.prompts[promptClass(fresh)].tokens > 0 {
+		return
+	}
 	size := math.Log(float64(max(tokens, minPromptTokens)))
 	m.logTokens = cmp.Or(m.logTokens, size)
 	m.logTokens += (size - m.logTokens) / 32
 
-	fresh = max(fresh, minPromptTokens)
 	p, seconds := &m.prompts[promptClass(fresh)], max(took, time.Millisecond).Seconds()
-	weight := 0.5
+	weight := 0.25
 	switch {
 	case p.tokens == 0:
 		weight = 1
@@ -111,9 +122,10 @@ func (m *Model) learnPrompt(tokens int, fresh float64, took, slowest time.Durati
 	p.slowest = max(0.99*p.slowest, slowest.Seconds())
 }
 
-// A readingTime is how long a prompt should take to read, and the most that it is charged.
+// A readingTime is how long a prompt should take to read, the most that it is charged, and
+// the most that it cannot be cleared of.
 type readingTime struct {
-	expected, limit time.Duration
+	expected, limit, possible time.Duration
 	// learned says that it rests on earlier prompts, and unusual that it is far longer than most.
 	learned, unusual bool
 }
@@ -122,20 +134,38 @@ type readingTime struct {
 // it errs on the long side.
 func (m *Model) readingTime(promptTokens int, step time.Duration) readingTime {
 	tokens := float64(max(promptTokens, minPromptTokens))
-	var like promptTime
+	prior := scale(max(step, minSilence), tokens/priorTokensPerStep)
+	like := m.promptsLike(tokens)
+	if like.tokens == 0 {
+		return readingTime{prior, extrapolatedSlack * prior, doubtFactor * extrapolatedSlack * prior, false, tokens >= longPrompt}
+	}
+	t := readingTime{expected: scale(time.Second, tokens/like.tokens*like.seconds), limit: like.limit(tokens), learned: true}
+	if tokens < longPrompt {
+		return t
+	}
+	t.possible, t.unusual = doubtFactor*t.limit, tokens >= unusualFactor*math.Exp(m.logTokens)
+	if !m.reportsCache {
+		// The long prompts that were quick may have been cached, and this one may not be.
+		t.limit = max(t.limit, m.promptsLike(longPrompt/2).limit(tokens))
+		t.possible = max(doubtFactor*t.limit, prior)
+	}
+	return t
+}
+
+// promptsLike returns the prompts of a size, or else the nearest smaller ones, or else larger ones.
+func (m *Model) promptsLike(tokens float64) (like promptTime) {
 	for class, p := range m.prompts {
 		if p.tokens > 0 && (class <= promptClass(tokens) || like.tokens == 0) {
 			like = p
 		}
 	}
-	unusual := tokens >= longPrompt && (like.tokens == 0 || tokens >= unusualFactor*math.Exp(m.logTokens))
-	if like.tokens == 0 {
-		expected := scale(max(step, minSilence), tokens/priorTokensPerStep)
-		return readingTime{expected, extrapolatedSlack * expected, false, unusual}
-	}
-	ratio, slack := tokens/like.tokens, float64(knownSlack)
+	return like
+}
+
+func (p promptTime) limit(tokens float64) time.Duration {
+	ratio, slack := tokens/p.tokens, knownSlack
 	if ratio > 2 {
 		slack = extrapolatedSlack
 	}
-	return readingTime{scale(time.Second, ratio*like.seconds), scale(time.Second, ratio*slack*max(like.seconds, like.slowest)), true, unusual}
+	return scale(time.Second, ratio*slack*max(p.seconds, p.slowest))
 }

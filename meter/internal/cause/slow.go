@@ -1,6 +1,9 @@
 package cause
 
-import "time"
+import (
+	"math"
+	"time"
+)
 
 const (
 	// Loads within similarLoad of each other are alike, and so are contexts within similarContext.
@@ -8,8 +11,12 @@ const (
 	// A step must be slowerEngine times a healthy one to blame the engine, and slowerStep to
 	// blame the load or the context.
 	slowerEngine, slowerStep = 1.5, 1.25
+	// The engine is not blamed at over this many times a healthy load, where it may be out of memory.
+	maxEngineLoad = 2
 	// An engine that makes under this share of the tokens that it has before is not merely busy.
 	minThroughput = 0.75
+	// After slowEngineMisses, more load or context is not blamed: requests pile up on a slow engine.
+	slowEngineMisses, maxEngineMisses = 3, 10
 )
 
 // slowCause names whatever took over half of the time that a stream lost.
@@ -26,6 +33,7 @@ func (t *Timeline) slowCause(r *Request, result *Result) (Cause, losses) {
 	lost := t.stalls.between(r.readBy, r.end, r)
 	frozen, alone, held := g.frozen()
 	prefill := min(lost.charged, g.total-alone)
+	lost.doubtRereading(r.atRead, r.atEnd)
 	// Streams of another model can hide the steps that read a long prompt.
 	doubted := held + max(lost.doubted, r.atEnd.unusualArrived-r.atRead.unusualRead-prefill)
 	steady := max(g.total-prefill-alone-doubted, 0)
@@ -42,8 +50,8 @@ func (t *Timeline) slowCause(r *Request, result *Result) (Cause, losses) {
 	case prefill > half && lost.culprit != nil:
 		return Prefill, lost
 	case steady-healthy <= half:
-	case min(frozen-held, lost.unexplained) > half && g.total-frozen <= allowed:
-		return Engine, lost // between its freezes, the stream itself showed the load to be healthy
+	case min(frozen-held, lost.unexplained) > half:
+		return Engine, lost
 	case g.n > 0:
 		return result.Model.steadyCause(paceOf(r, result, steady), ownContext(r, result), frozen-prefill-alone <= half), lost
 	}
@@ -57,6 +65,7 @@ func (t *Timeline) gapCause(r *Request, result *Result) (Cause, losses) {
 		return Unknown, losses{} // it may be the gap of one choice among several
 	}
 	lost := t.stalls.between(g.longest.From, g.longest.To, r)
+	lost.doubtRereading(r.atRead, r.atEnd)
 	switch half := g.longest.Length / 2; {
 	case g.longestAlone:
 		return Paused, lost
@@ -71,14 +80,15 @@ func (t *Timeline) gapCause(r *Request, result *Result) (Cause, losses) {
 }
 
 // paceOf returns a stream's pace, given the time that its steps took. A step serves all
-// running requests, so the context is their mean prompt, with this one's output so far.
+// running requests, so the context is that of their prompts, with this one's output so far.
+// It is their quadratic mean, since on some engines the longest sets the pace.
 func paceOf(r *Request, result *Result, steady time.Duration) pace {
 	g, n := result.Gaps, float64(result.Gaps.n)
-	return pace{steady.Seconds() / n, g.load / n, max(g.context/n+float64(result.OutputTokens)/2, minContext), r.end}
+	return pace{steady.Seconds() / n, g.load / n, max(math.Sqrt(g.squaredContext/n)+float64(result.OutputTokens)/2, minContext), r.end}
 }
 
 func ownContext(r *Request, result *Result) float64 {
-	return float64(r.Tokens) + float64(result.OutputTokens)/2
+	return float64(r.promptTokens()) + float64(result.OutputTokens)/2
 }
 
 // steadyCause looks for healthy requests that differ from a slow one in one thing only.
@@ -91,11 +101,12 @@ func (m *Model) steadyCause(slow pace, ownContext float64, even bool) Cause {
 			continue
 		}
 		quicker, moreLoad, moreContext := slow.step/healthy.step, slow.load/healthy.load, slow.context/healthy.context
+		// More load or context lengthens a step at most in proportion.
 		switch sameLoad, sameContext := moreLoad <= similarLoad, moreContext <= similarContext; {
+		case sameContext && moreLoad <= maxEngineLoad && quicker >= slowerEngine*max(moreLoad, 1)*max(moreContext, 1):
+			m.engineMisses = min(m.engineMisses+1, maxEngineMisses)
+			return Engine
 		case sameLoad && sameContext:
-			if quicker >= slowerEngine*max(moreLoad, 1)*max(moreContext, 1) {
-				return Engine
-			}
 		case sameContext:
 			lessLoad = max(lessLoad, quicker)
 			if moreContext >= 1/similarContext {
@@ -106,7 +117,7 @@ func (m *Model) steadyCause(slow pace, ownContext float64, even bool) Cause {
 		}
 	}
 	switch {
-	case !even:
+	case !even, m.engineMisses >= slowEngineMisses:
 	case lessLoad >= slowerStep*max(lessContext, 1) && slow.throughput() >= minThroughput*bestThroughput:
 		return Concurrency
 	case lessContext >= slowerStep*max(lessLoad, 1):

@@ -21,6 +21,13 @@ type losses struct {
 	culprit *Request
 }
 
+// doubtRereading allows for the streams that resumed between two marks. An engine reads a
+// preempted request's prompt again.
+func (l *losses) doubtRereading(from, to mark) {
+	rereading := min(l.unexplained, to.resumed-from.resumed)
+	l.unexplained, l.doubted = l.unexplained-rereading, l.doubted+rereading
+}
+
 // A stallLog holds the latest stalls. It takes memory only as they come.
 type stallLog struct {
 	ring   []stall

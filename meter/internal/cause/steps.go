@@ -1,7 +1,6 @@
 package cause
 
 import (
-	"cmp"
 	"slices"
 	"time"
 )
@@ -18,8 +17,6 @@ const (
 	maxAdmitted = 4
 	// maxEndedPending bounds the requests that stay pending after their end.
 	maxEndedPending = 256
-	// doubtFactor times what a prompt can be charged is what it cannot be cleared of.
-	doubtFactor = 5
 )
 
 // steps is what a timeline knows of the engine's steps.
@@ -86,18 +83,22 @@ func (t *Timeline) judgeStep(began, to time.Duration, over bool) {
 		t.stalled, t.charged = t.stalled+lost, t.charged+s.charged
 		t.stalls.add(s)
 	}
-	if streams > 0 && over && s.charged+s.doubted == 0 {
-		t.learnPace(length)
+	if streams > 0 && over && s.doubted == 0 && (s.charged == 0 || s.unexplained >= minSilence) {
+		t.learnPace(length-s.charged, usual)
 	}
 }
 
 // learnPace follows a slower engine within a few steps, and is little moved by one freeze.
-func (t *Timeline) learnPace(step time.Duration) {
-	t.pace, t.paceLoad = cmp.Or(t.pace, min(step, onset)), float64(t.load.Load())
+// usual is the longest that the step should have been at its load.
+func (t *Timeline) learnPace(step, usual time.Duration) {
+	if t.pace == 0 {
+		t.pace = min(step, onset)
+	}
+	t.pace, t.paceLoad = max(t.pace, min(step, usual)), float64(t.load.Load())
 	if step > t.pace {
-		t.pace += min(step-t.pace, t.pace) / 2
+		t.pace += min(step-t.pace, t.pace) / 8
 	} else {
-		t.pace -= (t.pace - step) / 4
+		t.pace -= (t.pace - step) / 2
 	}
 }
 
@@ -139,30 +140,34 @@ func (t *Timeline) explain(s *stall, lost, began, usual time.Duration) {
 // step begins, takes them in order, and goes on with each until it is done.
 func (t *Timeline) readablePrompts(began, usual time.Duration) []*Request {
 	now, prompts, admitted := t.steadyClock(began), t.readable[:0], 0
-	if now-t.lastRelease > onset+3*usual || t.releases == 0 {
-		admitted = maxAdmitted // there has been no room for any that is queued
-	}
+	soon := onset + 3*usual
+	room := t.releases > 0 && now-t.lastRelease <= soon // for one that is queued
 	for _, r := range t.pending {
-		if !t.arrivedFor(r, began) || r.charged >= r.reading.limit {
+		if !t.arrivedFor(r, began) {
 			continue
 		}
 		idle, overtaken := now-r.activeAt, r.arrived < t.admittedUpTo
-		if r.state == unstreamed && (r.charged > 0 && idle > together+2*usual || overtaken && idle > onset+3*usual) {
+		if r.state == unstreamed && (r.largelyRead() && idle > together+2*usual || overtaken && idle > soon) {
 			continue // it shows no first token, but its reading is over
 		}
-		if idle > onset+3*usual {
-			if admitted++; admitted > maxAdmitted {
+		if continues := r.charged > 0 && idle <= soon; now-r.steadyArrival > soon {
+			if admitted++; admitted > maxAdmitted || !room && !continues {
 				if overtaken || r.state == unstreamed {
 					continue
 				}
 				break // it is queued, and so are all behind it
 			}
 		}
-		prompts = append(prompts, r)
+		if r.charged < r.reading.limit {
+			prompts = append(prompts, r)
+		}
 	}
 	t.readable = prompts
 	return prompts
 }
+
+// largelyRead is false of the little that a prompt may be charged while it is still queued.
+func (r *Request) largelyRead() bool { return r.charged > r.reading.expected/3 }
 
 func (t *Timeline) arrivedFor(r *Request, began time.Duration) bool {
 	if t.inState[flowing] == 0 {
@@ -180,7 +185,7 @@ func (t *Timeline) doubt(left, began, to time.Duration) bool {
 			if t.inState[flowing] > 0 || r.arrived >= to || r.reading.limit < to-began {
 				continue
 			}
-		case r.NotAllText, r.charged+r.doubted+left <= doubtFactor*r.reading.limit:
+		case r.NotAllText, r.charged+r.doubted+left <= r.reading.possible:
 		default:
 			continue
 		}
@@ -200,7 +205,7 @@ func (t *Timeline) prunePending(from time.Duration) {
 		case r.state == waiting:
 			return false
 		case r.state == unstreamed:
-			return (r.charged > 0 || r.arrived < t.admittedUpTo) && now-r.activeAt > onset+3*t.pace
+			return (r.largelyRead() || r.arrived < t.admittedUpTo) && now-r.activeAt > onset+3*t.pace
 		}
 		// The engine ends the step that it has begun, even if the prompt's client has left.
 		return overLimit || r.readBy <= from+minSilence/2 || r.arrived > from+together

@@ -26,8 +26,11 @@ type Timeline struct {
 	// An output touches only these.
 	lastOutput atomic.Int64
 	silences   silenceQueue
-	// load is the requests that are flowing or unstreamed, and loadTokens their prompts.
-	load, loadTokens atomic.Int64
+	// load is the requests that are flowing or unstreamed, and squaredTokens the sum of
+	// the squares of their prompts' sizes.
+	load, squaredTokens atomic.Int64
+	// resumed adds up the time that the prompts of preempted streams may take to read again.
+	resumed atomic.Int64
 
 	mu sync.Mutex // guards the rest, and every Request and Model
 	// inState counts the requests that have not ended.
@@ -93,10 +96,11 @@ type Request struct {
 	hadOutput            bool
 
 	// reading is how long the prompt should take. Of the long steps so far, charged is put
-	// down to it, and doubted might be. activeAt, by steadyClock, is its arrival or latest charge.
+	// down to it, and doubted might be.
 	reading          readingTime
 	charged, doubted time.Duration
-	activeAt         time.Duration
+	// Its arrival, and that or its latest charge, by steadyClock.
+	steadyArrival, activeAt time.Duration
 	// share is scratch space for adding up stalls.
 	share time.Duration
 
@@ -108,12 +112,12 @@ type Request struct {
 
 // A mark is a copy of the timeline's running totals.
 type mark struct {
-	charged, unusualArrived, unusualRead, admittedUpTo, pace time.Duration
-	releases                                                 int
+	charged, unusualArrived, unusualRead, resumed, admittedUpTo, pace time.Duration
+	releases                                                          int
 }
 
 func (t *Timeline) mark() mark {
-	return mark{t.charged, t.unusualArrived, t.unusualRead, t.admittedUpTo, t.pace, t.releases}
+	return mark{t.charged, t.unusualArrived, t.unusualRead, time.Duration(t.resumed.Load()), t.admittedUpTo, t.pace, t.releases}
 }
 
 // Arrive adds a request that the engine can now be at work on. It must be ended.
@@ -122,7 +126,7 @@ func (t *Timeline) Arrive(p Prompt, m *Model, at time.Duration) *Request {
 	defer t.unlockAndReport()
 	t.settle()
 	t.beginWork(at)
-	r := &Request{Prompt: p, state: ended, arrived: at, activeAt: t.steadyClock(at), atArrival: t.mark()}
+	r := &Request{Prompt: p, state: ended, arrived: at, steadyArrival: t.steadyClock(at), activeAt: t.steadyClock(at), atArrival: t.mark()}
 	if r.reading = m.readingTime(p.Tokens, t.pace); r.reading.unusual {
 		t.unusualArrived += r.reading.expected
 	}
@@ -215,7 +219,8 @@ func (t *Timeline) setState(r *Request, to state) {
 		}
 		if r.state == flowing || r.state == unstreamed {
 			t.load.Add(int64(n))
-			t.loadTokens.Add(int64(n * r.Tokens))
+			tokens := int64(min(r.Tokens, maxContext))
+			t.squaredTokens.Add(int64(n) * tokens * tokens)
 		}
 	}
 	count(-1)

@@ -2,8 +2,12 @@ package cause
 
 import "time"
 
-// minQueuedSteps is more steps than an engine with room takes to begin on a request.
-const minQueuedSteps = 4
+const (
+	// minQueuedSteps is more steps than an engine with room takes to begin on a request.
+	minQueuedSteps = 4
+	// minBlamedTokens is the shortest prompt that can explain its own wait.
+	minBlamedTokens = 128
+)
 
 // waitCause names whatever took over half of the wait for a first token.
 func (t *Timeline) waitCause(r *Request, result *Result) Cause {
@@ -16,6 +20,7 @@ func (t *Timeline) waitCause(r *Request, result *Result) Cause {
 		return Unknown
 	}
 	lost := t.stalls.between(r.arrived, r.readBy, r)
+	lost.doubtRereading(r.atArrival, r.atEnd)
 	others := max(lost.charged-r.charged, 0)
 	flowed := wait - lost.charged - lost.doubted - lost.unexplained - lost.unseen
 
@@ -36,7 +41,7 @@ func (t *Timeline) waitCause(r *Request, result *Result) Cause {
 		others += lost.unseen
 	}
 	switch {
-	case reading > half:
+	case reading > half && (r.promptTokens() >= minBlamedTokens || r.NotAllText):
 		return OwnPrompt
 	case others-lost.unseen > half:
 		return Queue
@@ -51,10 +56,10 @@ func (t *Timeline) waitCause(r *Request, result *Result) Cause {
 // ownReading returns how long a request's prompt is known to have taken, and the longest
 // that it may have. others is the time charged to other prompts meanwhile.
 func (t *Timeline) ownReading(r *Request, result *Result, others time.Duration) (known, longest time.Duration) {
-	usual := result.Model.readingTime(int(float64(r.Tokens)*(1-result.CachedShare)), r.atRead.pace)
+	usual := result.Model.readingTime(int(float64(r.promptTokens())*(1-result.CachedShare)), r.atRead.pace)
 	if !usual.learned && result.Gaps != nil {
 		// No engine takes longer over a prompt's token than over one that it makes.
-		usual.limit = max(usual.limit, time.Duration(r.Tokens)*result.Gaps.usual())
+		usual.limit = max(usual.limit, time.Duration(r.promptTokens())*result.Gaps.usual())
 		usual.expected = usual.limit
 	}
 	switch {
