@@ -59,6 +59,7 @@ func (x *Exchange) RequestBody(p []byte, waited time.Duration) {
 	if x.route.Dialect == nil || x.request.Over() {
 		return
 	}
+	x.entry.bodyBytes += len(p)
 	// Once a 2xx reply has begun, it is too late for the body to choose the dialect.
 	if x.request.Write(p); !x.request.Over() || x.status/100 == 2 && x.dialect == nil {
 		return

@@ -62,6 +62,7 @@ type timelineEntry struct {
 	request *cause.Request
 	// inputTokens is a quick estimate, or 0.
 	inputTokens int
+	bodyBytes   int
 
 	// history is that of the model that had the first output, and nil before it.
 	history *cause.Model
@@ -84,7 +85,9 @@ func (x *Exchange) enterTimeline() {
 		Identity: cause.Identity{Serial: x.serial, RequestID: x.caller.requestID, Labels: x.caller.labels},
 		Tokens:   p.guessInput(r), NotAllText: r.NotAllText || !r.Complete(), Stream: x.askedForStream(),
 	}
-	if !prompt.NotAllText {
+	if x.dialect.InputOnly { // its text is not sampled
+		prompt.Tokens = x.entry.bodyBytes / bytesPerToken
+	} else if !prompt.NotAllText {
 		e.inputTokens, prompt.InputTokens = prompt.Tokens, prompt.Tokens
 	}
 	e.request = x.meter.timeline.Arrive(prompt, &p.history, e.offset+x.uploadWait)
