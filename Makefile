@@ -18,8 +18,9 @@ cross:
 test:
 	go test ./...
 
+# -short leaves out the long replays, which have nothing to race with.
 race:
-	go test -race ./...
+	go test -race -short ./...
 
 lint:
 	.ci/tools lint

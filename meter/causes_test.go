@@ -41,6 +41,9 @@ func (s share) check(t *testing.T, kind string, found map[meter.Cause]int) {
 // These are sizes and rates that the engines of "make accuracy" are too slow to reach. Each
 // incident begins at 20 s, and a step takes about 20 ms before it.
 func TestCausesOnABusyEngine(t *testing.T) {
+	if testing.Short() {
+		t.Skip("it plays many minutes of traffic")
+	}
 	const (
 		prefill, concurrency, longContext, paused = meter.CausePrefill, meter.CauseConcurrency, meter.CauseContext, meter.CausePaused
 		queue, prompt, engine                     = meter.CauseQueue, meter.CausePrompt, meter.CauseEngine

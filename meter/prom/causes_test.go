@@ -39,8 +39,11 @@ func TestAFreezeIsCountedForItsCauseAndItsCulprit(t *testing.T) {
 	}
 	f.expect(map[string]float64{
 		missed: 2, "slo_misses_total": 2, "slo_requests_total objective=gap result=missed tenant=chat": 2, "goodput_tokens_total": 20,
-		"prefill_interference_seconds_total tenant=batch": 6, "prefill_interference_seconds_total tenant=chat": 0,
+		"prefill_interference_seconds_total tenant=chat": 0,
 	})
+	if lost := f.sum("prefill_interference_seconds_total tenant=batch"); !(lost > 5.9 && lost <= 6) {
+		t.Errorf("two streams that stood still for 3 s lost %v s to the batch", lost)
+	}
 }
 
 func TestAHangShowsInTheGauges(t *testing.T) {

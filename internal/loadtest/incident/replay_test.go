@@ -25,6 +25,9 @@ var recordings = []string{
 
 func read(t *testing.T, name string) (r Recording) {
 	t.Helper()
+	if testing.Short() {
+		t.Skip("the recordings are long")
+	}
 	text, err := os.ReadFile(filepath.Join("testdata", name+".json"))
 	if err = cmp.Or(err, json.Unmarshal(text, &r)); err != nil {
 		t.Fatal(err)

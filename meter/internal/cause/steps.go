@@ -201,10 +201,10 @@ func (t *Timeline) prunePending(from time.Duration) {
 	from = min(from, max(time.Duration(t.lastOutput.Load()), t.busySince))
 	now, overLimit := t.steadyClock(from), len(t.pending) > t.inFlight+maxEndedPending
 	t.pending = slices.DeleteFunc(t.pending, func(r *Request) bool {
-		switch {
-		case r.state == waiting:
+		switch r.state {
+		case waiting:
 			return false
-		case r.state == unstreamed:
+		case unstreamed:
 			return (r.largelyRead() || r.arrived < t.admittedUpTo) && now-r.activeAt > onset+3*t.pace
 		}
 		// The engine ends the step that it has begun, even if the prompt's client has left.
