@@ -34,6 +34,43 @@ func Plain(v float64) string {
 	return s
 }
 
+// Exact writes a setting, such as a target, with all of its digits.
+func Exact(v float64) string {
+	if s := Plain(v); parse(s) == v {
+		return s
+	}
+	return strconv.FormatFloat(v, 'f', -1, 32)
+}
+
+// Against is [Number] with as many more digits as it takes to show on which side of
+// its target v lies. Against 10, a speed of 9.996 must not read as 10.0.
+func Against(v, target float64) string {
+	s := Number(v)
+	for decimals := 1; decimals <= 9 && (v < target) != (parse(s) < target); decimals++ {
+		s = strconv.FormatFloat(v, 'f', decimals, 64)
+	}
+	return s
+}
+
+// SecondsAgainst is [Seconds] with as many more digits as it takes to show that v is
+// over its limit.
+func SecondsAgainst(v, limit float64) string {
+	if v <= limit || Seconds(v) != Seconds(limit) {
+		return Seconds(v)
+	}
+	s := Number(v)
+	for decimals := 1; decimals <= 9 && parse(s) <= limit; decimals++ {
+		s = strconv.FormatFloat(v, 'f', decimals, 64)
+	}
+	return s + " s"
+}
+
+// parse reads a number that this package wrote.
+func parse(s string) float64 {
+	v, _ := strconv.ParseFloat(strings.ReplaceAll(s, ",", ""), 64)
+	return v
+}
+
 // Count writes a whole number with its thousands set apart.
 func Count(n int) string { return english.Sprint(n) }
 
