@@ -14,6 +14,7 @@ const (
 	logarithmic              // for values of 1 and more
 	clock                    // Unix seconds, labelled in UTC
 	ago                      // seconds up to zero, which is now
+	elapsed                  // seconds from a start, which is zero
 )
 
 // An axis maps values to a share of a plot's width or height. The scales of time
@@ -42,7 +43,7 @@ func (a *axis) fit(least, most float64) {
 	switch a.scale {
 	case logarithmic:
 		a.fitLog(least, most)
-	case clock, ago:
+	case clock, ago, elapsed:
 		a.fitTime()
 	default:
 		if most <= 0 {
@@ -110,18 +111,26 @@ func (a *axis) timeLabel(v, step float64) string {
 	switch {
 	case a.scale == ago && v == 0:
 		return "now"
-	case a.scale == ago && step < 60:
-		return "−" + short(-v) + " s"
-	case a.scale == ago && step < 3600:
-		return "−" + short(-v/60) + " min"
-	case a.scale == ago:
-		return "−" + short(-v/3600) + " h"
+	case a.scale != clock && v < 0:
+		return "−" + lengthLabel(-v, step)
+	case a.scale != clock:
+		return lengthLabel(math.Abs(v), step) // v may be a negative zero
 	case step < 60:
 		return at.Format(time.TimeOnly)
 	case step < day && int64(v)%day != 0:
 		return at.Format("15:04")
 	}
 	return at.Format("Jan 2")
+}
+
+func lengthLabel(seconds, step float64) string {
+	switch {
+	case step < 60:
+		return short(seconds) + " s"
+	case step < 3600:
+		return short(seconds/60) + " min"
+	}
+	return short(seconds/3600) + " h"
 }
 
 func short(v float64) string {

@@ -53,7 +53,7 @@ func (p Period) at(t time.Time) float64 {
 
 func (p *plot) addLegend(s Set) {
 	if s.Name != "" {
-		p.legend = append(p.legend, legendEntry{s.Name, fmt.Sprintf("swatch c%d", s.Colour%Colours)})
+		p.legend = append(p.legend, legendEntry{s.Name, "swatch " + colourClass(s.Colour)})
 	}
 }
 
@@ -114,8 +114,8 @@ func TTFTOverTime(sets []Set, period Period) template.HTML {
 // A Load is the output of one engine or one model.
 type Load struct {
 	Set
-	// Running is the output of requests that have not ended.
-	Running []analysis.TokenSpan
+	// Spans is output beside that of the samples.
+	Spans []analysis.TokenSpan
 	// Capacity is zero if it is unknown.
 	Capacity float64
 }
@@ -125,7 +125,7 @@ func AggregateOverTime(title, subtitle string, loads []Load, period Period) temp
 	p := plot{title: title, subtitle: subtitle, x: period.axis(), y: axis{label: aggregateLabel}, empty: "Nothing was generated."}
 	buckets := period.Split(60)
 	for _, l := range loads {
-		rates := buckets.Aggregates(l.Samples, l.Running)
+		rates := buckets.Aggregates(l.Samples, l.Spans)
 		if slices.Max(rates) == 0 {
 			continue
 		}

@@ -23,6 +23,11 @@ var Style string
 // Colours is how many sets a chart can tell apart.
 const Colours = 6
 
+// Grey is one more colour, for a set that has none of its own.
+const Grey = Colours
+
+func colourClass(colour int) string { return fmt.Sprint("c", colour%(Grey+1)) }
+
 // The geometry of every chart, in units that are about a pixel on a phone.
 const (
 	width, height = 400, 236
@@ -156,7 +161,7 @@ func (p *plot) drawSeries(b *strings.Builder, s series) {
 		return d.String()
 	}
 	path := func(class shape, d string) {
-		fmt.Fprintf(b, `<path class="%s c%d" d="%s"/>`, class, s.colour%Colours, d)
+		fmt.Fprintf(b, `<path class="%s %s" d="%s"/>`, class, colourClass(s.colour), d)
 	}
 	const dot, corner = "M%.1f %.1fh0", "L%.1f %.1f"
 	first, last := p.pixelX(s.points[0].x), p.pixelX(s.points[len(s.points)-1].x)

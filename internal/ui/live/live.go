@@ -1,7 +1,7 @@
 // Package live serves a page that shows the traffic as it happens.
 //
-// Each finished request costs a copy into a bounded ring, and a token costs
-// nothing. All else is worked out when a browser asks: the server draws the
+// Each finished request costs an entry in a bounded ring, and an event two atomic
+// additions. All else is worked out when a browser asks: the server draws the
 // page, and a small script asks for it again while it is visible.
 package live
 
@@ -9,6 +9,7 @@ import (
 	"embed"
 	"html/template"
 	"net/http"
+	"strconv"
 	"strings"
 	"time"
 
@@ -28,21 +29,25 @@ type Upstream struct {
 
 type upstream struct {
 	Upstream
-	ring ring
+	name   string
+	index  int
+	ring   ring
+	tokens *tokenCounter
 }
 
 type page struct {
 	upstreams []*upstream
 	now       func() time.Time
+	// run tells this process from earlier ones, whose requests had the same serials.
+	run     string
+	colours colourTables
 }
 
 //go:embed page.html page.css page.js icon.svg
 var files embed.FS
 
 var templates = template.Must(template.New("").Funcs(template.FuncMap{
-	"number": format.Number, "plain": format.Plain, "seconds": format.Seconds,
-	"count": format.Count, "counted": format.Counted, "printable": format.Printable,
-	"spaced": strings.NewReplacer("_", " ").Replace,
+	"count": format.Count, "printable": format.Printable,
 }).ParseFS(files, "page.html"))
 
 const policy = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; " +
@@ -51,10 +56,11 @@ const policy = "default-src 'none'; script-src 'self'; style-src 'self'; img-src
 // New observes the meters, which must not have begun a request, and returns the
 // page. Its links are relative, so it may be served under a prefix.
 func New(upstreams []Upstream, now func() time.Time) http.Handler {
-	p := &page{now: now}
-	for _, u := range upstreams {
-		watched := &upstream{Upstream: u}
-		u.Meter.Observe(meter.Observer{Record: watched.ring.add})
+	began := now()
+	p := &page{now: now, run: strconv.FormatInt(began.UnixMilli(), 36)}
+	for i, u := range upstreams {
+		watched := &upstream{Upstream: u, name: u.Meter.Upstream(), index: i, tokens: newTokenCounter(began)}
+		u.Meter.Observe(meter.Observer{Record: watched.ring.add, Flow: watched.tokens.flow})
 		p.upstreams = append(p.upstreams, watched)
 	}
 	return p

@@ -2,89 +2,14 @@ package live
 
 import (
 	"fmt"
-	"html"
 	"net/http"
-	"net/http/httptest"
 	"regexp"
+	"runtime"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/tpsproxy/tpsproxy/meter"
 )
-
-var epoch = time.Date(2026, 3, 1, 12, 0, 0, 0, time.UTC)
-
-func at(seconds float64) time.Time { return epoch.Add(time.Duration(seconds * float64(time.Second))) }
-
-// A fixture is a page on a real meter, at a time that the test sets.
-type fixture struct {
-	t     *testing.T
-	meter *meter.Meter
-	page  http.Handler
-	now   float64
-}
-
-func newFixture(t *testing.T) *fixture {
-	f := &fixture{t: t, meter: meter.New(meter.Config{Upstream: "gpu"})}
-	f.page = New([]Upstream{{f.meter, "http://127.0.0.1:8090", 500}}, func() time.Time { return at(f.now) })
-	return f
-}
-
-func (f *fixture) begin(start float64, stream bool, contentType string) *meter.Exchange {
-	x := f.meter.Begin(httptest.NewRequest(http.MethodPost, "/v1/chat/completions", nil), at(start))
-	x.RequestBody(fmt.Appendf(nil, `{"stream":%t,"messages":[{"role":"user","content":"a secret prompt"}]}`, stream), 0)
-	x.ReplyHeader(http.StatusOK, http.Header{"Content-Type": {contentType}}, at(start))
-	return x
-}
-
-// stream sends tokens at a speed, from half a second after its start. It returns
-// a function that finishes it, with or without a count.
-func (f *fixture) stream(model string, start float64, tokens int, speed float64) func(counted bool) {
-	x, last := f.begin(start, true, "text/event-stream"), start
-	for i := range tokens {
-		last = start + 0.5 + float64(i)/speed
-		x.ReplyBody(fmt.Appendf(nil, `data: {"model":%q,"choices":[{"delta":{"content":"word"}}]}`+"\n\n", model), at(last))
-	}
-	return func(counted bool) {
-		usage := ""
-		if counted {
-			usage = fmt.Sprintf(`,"usage":{"prompt_tokens":700,"completion_tokens":%d}`, tokens)
-		}
-		x.ReplyBody([]byte(`data: {"choices":[{"delta":{},"finish_reason":"stop"}]`+usage+"}\n\ndata: [DONE]\n\n"), at(last))
-		x.End(nil, at(last))
-		f.meter.Wait()
-	}
-}
-
-func (f *fixture) whole(model string, start, end float64, tokens int) {
-	x := f.begin(start, false, "application/json")
-	x.ReplyBody(fmt.Appendf(nil, `{"model":%q,"choices":[{"message":{"content":"word"},"finish_reason":"stop"}],`+
-		`"usage":{"prompt_tokens":700,"completion_tokens":%d}}`, model, tokens), at(end))
-	x.End(nil, at(end))
-	f.meter.Wait()
-}
-
-func (f *fixture) get(path string) *httptest.ResponseRecorder {
-	reply := httptest.NewRecorder()
-	f.page.ServeHTTP(reply, httptest.NewRequest(http.MethodGet, path, nil))
-	return reply
-}
-
-var tags = regexp.MustCompile(`<[^>]*>`)
-
-// requireText checks that a reader sees the phrases, in order.
-func (f *fixture) requireText(path string, phrases ...string) string {
-	f.t.Helper()
-	text := strings.Join(strings.Fields(html.UnescapeString(tags.ReplaceAllString(f.get(path).Body.String(), " "))), " ")
-	rest, found := text, false
-	for _, phrase := range phrases {
-		if _, rest, found = strings.Cut(rest, phrase); !found {
-			f.t.Fatalf("%s has no %q in its place:\n%s", path, phrase, text)
-		}
-	}
-	return text
-}
 
 func TestBeforeAnyTrafficItOffersACommand(t *testing.T) {
 	newFixture(t).requireText("/", "curl -N http://127.0.0.1:8090/v1/chat/completions")
@@ -102,23 +27,23 @@ func TestFiguresWorkedOutByHand(t *testing.T) {
 
 	text := f.requireText("/", "4 requests finished in the last 15 min", "m on gpu 4 requests, 1 estimated",
 		"Throughput now 80.0 tokens/s, aggregate", // (50 + 200 + 150) / 5
-		"Speed P50 20.0 tokens/s per request", "Speed P5 4.00 tokens/s per request under target 10",
+		"Speed P50 ≈20.0 tokens/s per request", "Speed P5 ≈4.00 tokens/s per request under target 10",
 		"TTFT P50 500 ms", "In flight 2 requests now 1 stalled", "capacity 500",
-		"m 0 stalled 500 ms 10 30 s", "m 30.0 streaming 500 ms 600",
-		"m not streamed ok – 700 200", "m 49.5 ok 500 ms 700 100", "m ≈20.0 ok", "m 4.00 ok")
+		"m – not streamed ok – 700 200", "m – 49.5 ok 500 ms 700 100", "m – ≈20.0 ok", "m – 4.00 ok slow: ",
+		"m – 0 stalled 500 ms", "10 30 s", "m – 30.0 streaming 500 ms", "600 21 s")
 	if strings.Contains(text, "secret") {
 		t.Error("the prompt is on the page")
 	}
-	f.requireText("/live/view?sort=slowest", "m 0 stalled", "m 30.0 streaming", "m 4.00 ok", "m ≈20.0 ok", "m 49.5 ok", "m not streamed")
+	f.requireText("/live/view?sort=slowest", "4.00 ok", "≈20.0 ok", "49.5 ok", "not streamed", "0 stalled", "30.0 streaming")
 }
 
 func TestALiveFigureThatIsAGuessIsMarked(t *testing.T) {
 	f := newFixture(t)
 	f.stream("m", 0, 301, 30)
 	f.now = 10.5
-	f.requireText("/", "Throughput now ≈30.2 tokens/s", "m ≈30.2 streaming 500 ms ≈301")
+	f.requireText("/", "Throughput now ≈30.2 tokens/s", "≈30.2 streaming 500 ms", "≈301")
 	f.stream("m", 0, 41, 20)(true) // the model shows that an event is a token
-	f.requireText("/", "Throughput now 30.2 tokens/s", "m 30.2 streaming 500 ms 301")
+	f.requireText("/", "Throughput now 30.2 tokens/s", " 30.2 streaming 500 ms", " 301")
 	f.stream("m", 8, 21, 20)(false)
 	f.requireText("/", "Throughput now ≈34.4 tokens/s")
 }
@@ -131,7 +56,7 @@ func TestAPeriodAndAModelNarrowTheView(t *testing.T) {
 	f.requireText("/?last=1m", "No request in this period")
 	f.requireText("/?last=nonsense", "1 request finished in the last 15 min", "late on gpu")
 	f.requireText("/?last=1h", "2 requests finished", "early on gpu", "late on gpu")
-	if text := f.requireText("/?last=1h&model=early", "1 request finished", "Show all models"); strings.Contains(text, "late on") {
+	if text := f.requireText("/?last=1h&model=early", "1 request to early finished", "Show all models"); strings.Contains(text, "late on") {
 		t.Errorf("the other model is shown: %s", text)
 	}
 }
@@ -141,16 +66,16 @@ func TestColdStartsStayOutOfThePercentiles(t *testing.T) {
 	f.stream("m", 0, 41, 20)(true)
 	cold := busyRecord(1)
 	cold.LoadSeconds, cold.TTFTSeconds, cold.OutputTPS = new(8.0), new(9.0), new(3.0)
-	f.page.(*page).upstreams[0].ring.add(cold)
+	f.ring.add(cold)
 	f.now = 10
-	f.requireText("/", "2 requests", "Speed P5 20.0", "TTFT P50 500 ms per request P95 500 ms, 1 over 2 s")
+	f.requireText("/", "2 requests, 1 cold start", "Speed P5 20.0", "TTFT P50 500 ms per request P95 500 ms, 1 over 2 s")
 }
 
 func TestControlCharactersInNamesAreSpelledOut(t *testing.T) {
 	f := newFixture(t)
 	record := busyRecord(1)
 	record.Model = "a\u202eb"
-	f.page.(*page).upstreams[0].ring.add(record)
+	f.ring.add(record)
 	f.now = 10
 	if text := f.requireText("/", `a\u202eb on gpu`); strings.Contains(text, "\u202e") {
 		t.Errorf("the character is on the page: %q", text)
@@ -164,7 +89,7 @@ func TestEveryKindOfRowIsDrawn(t *testing.T) {
 	add := func(change func(*meter.Record)) {
 		r := busyRecord(1)
 		change(r)
-		f.page.(*page).upstreams[0].ring.add(r)
+		f.ring.add(r)
 	}
 	reasons := []meter.NoRate{
 		meter.NoRateUnmeasured, meter.NoRateNoOutput, meter.NoRateNotStreamed, meter.NoRateTooShort,
@@ -186,9 +111,9 @@ func TestEveryKindOfRowIsDrawn(t *testing.T) {
 	f.begin(29.6, false, "application/json")
 
 	f.requireText("/", "13 requests, 1 failed", "In flight 4 requests now 1 slow",
-		"slow 500 ms ≈100 30 s", "m measuring streaming", "m no token yet waiting – – 0.5 s", "m not streamed unstreamed – –",
-		"Recent requests 12 of 13", "m unmeasured ok – – 100", "m no output", "m not streamed", "m too short", "m burst", "m hidden tokens",
-		"m slow client", "m 3.00* ok", "m 21.0 upstream error 200 ms", "m 21.0 client abort")
+		"Recent requests 12 of 13", "m – unmeasured ok – – 100", "no output", "not streamed", "too short", "burst", "hidden tokens",
+		"slow client", "3.00* ok", "21.0 upstream error 200 ms", "21.0 client abort",
+		"slow 500 ms", "≈100 30 s", "measuring streaming", "no token yet waiting –", "– 0.5 s", "not streamed unstreamed –")
 	body := f.get("/").Body.String()
 	for _, want := range []string{
 		`class="speed bad" title="The reply came at once`, `class="words bad">upstream error`, `class="words warn">client abort`,
@@ -204,35 +129,92 @@ func TestEveryKindOfRowIsDrawn(t *testing.T) {
 }
 
 func TestNamesStayText(t *testing.T) {
-	f := newFixture(t)
-	f.stream(`"><img src=x>`, 0, 41, 20)(true)
-	f.stream(`"><img src=x>`, 0, 41, 20)
+	const name = `"><img src=x>`
+	f := newFixture(t, name)
+	f.use(1)
+	f.tenant = name
+	f.stream(name, 0, 41, 20)(true)
+	f.stream(name, 0, 41, 20)
+	f.add(name, 2, slowBy(meter.CausePrefill, &meter.Culprit{ID: name, Labels: map[string]string{name: name}}), func(r *meter.Record) {
+		r.ID, r.RequestID, r.Labels = name, name, map[string]string{name: name}
+	})
 	f.now = 3
-	path := "/live/view?model=%22%3E%3Cimg+src%3Dx%3E"
-	f.requireText(path, `"><img src=x> on gpu`)
-	if body := f.get(path).Body.String(); strings.Contains(body, "<img") {
-		t.Errorf("a name became markup: %s", body)
+	const query = "%22%3E%3Cimg+src%3Dx%3E"
+	f.requireText("/live/view?model="+query, name+" on "+name)
+	paths := append(f.find("/", `href="(\?request=[^"]*)"`), "?model="+query, "?model=x&upstream="+query, "?request="+query)
+	for _, path := range paths {
+		if body := f.get("/" + path).Body.String(); strings.Contains(body, "<img src=x") || !strings.Contains(body, "</html>") {
+			t.Errorf("at %s a name became markup, or the page is cut short: %s", path, body)
+		}
 	}
 }
 
-func TestAFullRingShortensThePeriodAndKeepsTheRateTrue(t *testing.T) {
-	f := newFixture(t)
-	ring := &f.page.(*page).upstreams[0].ring
-	if cap(ring.entries) != 0 {
-		t.Errorf("room for %d requests before the first", cap(ring.entries))
+func TestAFullRingShortensThePeriodOfItsOwnUpstreamOnly(t *testing.T) {
+	f := newFixture(t, "quiet")
+	if cap(f.ring.entries) != 0 {
+		t.Errorf("room for %d requests before the first", cap(f.ring.entries))
 	}
 	const perSecond = ringSize / 2
 	for i := range 10 * perSecond {
-		ring.add(&meter.Record{Model: "m", Time: at(float64(i+1)/perSecond - 1), DurationSeconds: 1, OutputTokens: new(10)})
+		f.add("m", float64(i+1)/perSecond)
 	}
-	if cap(ring.entries) != ringSize {
-		t.Errorf("room for %d requests", cap(ring.entries))
+	if cap(f.ring.entries) != ringSize {
+		t.Errorf("room for %d requests", cap(f.ring.entries))
 	}
+	f.use(1)
+	f.stream("m", 0, 41, 20)(true)
 	f.now = 10
-	f.requireText("/", "8,192 requests finished in the last 2 s, which is as far back", "Throughput now 40,960")
-	record := &meter.Record{Model: "m"}
-	if n := testing.AllocsPerRun(100, func() { ring.add(record) }); n > 0 {
-		t.Errorf("%v allocations for a request", n)
+	f.requireText("/", "8,193 requests finished in the last 15 min. For gpu, the page's memory goes back only 2 s",
+		"m on gpu 8,192 requests", "m on quiet 1 request", "Speed P50 20.0")
+	if text := f.requireText("/?upstream=quiet&model=m", "1 request to m on quiet finished"); strings.Contains(text, "goes back") {
+		t.Errorf("the quiet upstream is said to have lost requests: %s", text)
+	}
+}
+
+// The limits are those of docs/live-page.md.
+func TestAFullRingStaysWithinItsMemory(t *testing.T) {
+	heap := func() int {
+		var stats runtime.MemStats
+		runtime.GC()
+		runtime.ReadMemStats(&stats)
+		return int(stats.HeapAlloc)
+	}
+	for name, c := range map[string]struct {
+		change func(*meter.Record)
+		mib    int
+	}{
+		"usual": {func(r *meter.Record) {
+			r.Model, r.ID, r.Labels = strings.Repeat("m", 40), strings.Repeat("i", 40), map[string]string{"tenant": strings.Repeat("t", 12)}
+		}, 3},
+		"largest": {func(r *meter.Record) {
+			labels := func() map[string]string {
+				return map[string]string{"a": strings.Repeat("a", 128), "b": strings.Repeat("b", 128)}
+			}
+			r.Model, r.ID, r.RequestID, r.TraceID = strings.Repeat("m", 256), strings.Repeat("i", 256), strings.Repeat("r", 256), strings.Repeat("t", 32)
+			r.Labels, r.Freezes = labels(), make([]meter.Freeze, 8)
+			slowBy(meter.CausePrefill, &meter.Culprit{ID: strings.Repeat("c", 256), Labels: labels()})(r)
+		}, 18},
+	} {
+		before := heap()
+		f := newFixture(t)
+		for range 2 * ringSize {
+			f.add("m", 0, c.change)
+		}
+		if used := heap() - before; used > c.mib<<20 {
+			t.Errorf("%s requests take %d KiB, want at most %d MiB", name, used>>10, c.mib)
+		}
+		runtime.KeepAlive(f)
+	}
+}
+
+func TestABookmarkNamesItsModel(t *testing.T) {
+	f := newFixture(t)
+	f.requireText("/?model=llama", "llama · tpsproxy live", "Waiting for the first request to llama")
+	f.add("m", 5)
+	f.now = 10
+	f.requireText("/?upstream=gpu&model=llama&last=1h", "llama on gpu · 1 h · tpsproxy live", "No request to llama on gpu in this period")
+	if titles := f.find("/live/view?model=m", `id="title" value="([^"]*)"`); fmt.Sprint(titles) != "[m · tpsproxy live]" {
+		t.Errorf("an update sets the title to %q", titles)
 	}
 }
 
@@ -274,9 +256,9 @@ func BenchmarkRecord(b *testing.B) {
 }
 
 func BenchmarkLookAtAFullRing(b *testing.B) {
-	f := newFixture(nil)
+	f := newFixture(b)
 	for i := range ringSize {
-		f.page.(*page).upstreams[0].ring.add(busyRecord(i))
+		f.ring.add(busyRecord(i))
 	}
 	f.now = ringSize/10 + 2
 	for b.Loop() {

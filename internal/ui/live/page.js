@@ -2,7 +2,7 @@
 const view = document.getElementById("view");
 const status = document.getElementById("status");
 const pause = document.getElementById("pause");
-const words = { live: "Live", paused: "Paused", lost: "No answer from the proxy; retrying" };
+const canHover = matchMedia("(hover: hover)");
 
 let paused = false;
 let pressed = false;
@@ -10,11 +10,9 @@ let shown = "";
 let timer;
 let request;
 
-function setState(state) {
-  if (document.body.dataset.state !== state) {
-    document.body.dataset.state = state;
-    status.textContent = words[state];
-  }
+function setState(state, words) {
+  document.body.dataset.state = state;
+  if (status.textContent !== words) status.textContent = words;
 }
 
 // A redraw would lose a click that is under way, or text that is being copied.
@@ -23,48 +21,85 @@ function busy() {
   return pressed || (!selection.isCollapsed && view.contains(selection.anchorNode));
 }
 
-function draw(html) {
-  if (html === shown) return;
-  const focus = view.contains(document.activeElement) ? document.activeElement.textContent : null;
-  const scrolled = [...view.querySelectorAll(".scroll")].map((box) => box.scrollLeft);
-  view.innerHTML = shown = html; // the server has escaped it
-  view.querySelectorAll(".scroll").forEach((box, i) => (box.scrollLeft = scrolled[i] ?? 0));
-  [...view.querySelectorAll("a")].find((a) => a.textContent === focus)?.focus({ preventScroll: true });
+// The rows of a list change every second, so one in which the reader is picking stays as it is.
+function listsInUse() {
+  const picking = canHover.matches ? "tbody:hover, :focus-visible" : ":focus-visible";
+  return [...view.querySelectorAll(".listings .requests")].filter((list) => list.querySelector(picking));
 }
 
-// asked is true when the reader has chosen another view, which is always drawn.
-async function refresh(asked) {
-  clearTimeout(timer);
-  request?.abort();
-  if (!asked && (paused || document.hidden)) return;
-  const mine = (request = new AbortController());
-  try {
-    // Built from parts, because fetch refuses a base URL that holds a password.
-    const url = new URL("live/view" + location.search, location.origin + location.pathname);
-    const reply = await fetch(url, { signal: AbortSignal.any([mine.signal, AbortSignal.timeout(10000)]) });
-    if (!reply.ok) throw new Error(reply.statusText);
-    const html = await reply.text();
-    const held = !asked && busy();
-    if (!held) draw(html);
-    setState(paused || (held && !pressed) ? "paused" : "live");
-  } catch {
-    if (mine.signal.aborted) return;
-    setState("lost");
+function draw(html, asked) {
+  if (html === shown) return;
+  const focus = view.contains(document.activeElement) ? document.activeElement.dataset.key : undefined;
+  const scrolled = new Map([...view.querySelectorAll(".scroll")].map((box) => [box.parentElement.id, box.scrollLeft]));
+  const held = asked ? [] : listsInUse();
+  view.innerHTML = html; // the server has escaped it
+  shown = held.length ? "" : html;
+  for (const list of held) {
+    list.dataset.held = "";
+    document.getElementById(list.id)?.replaceWith(list);
   }
+  for (const box of view.querySelectorAll(".scroll")) box.scrollLeft = scrolled.get(box.parentElement.id) ?? 0;
+  [...view.querySelectorAll("[data-key]")].find((e) => e.dataset.key === focus)?.focus({ preventScroll: true });
+  document.title = document.getElementById("title").value;
+}
+
+// Says why there is no new view. code is the reply's status, if there was a reply.
+function fail(code) {
+  if (code === 401 || code === 403) {
+    // Asking again would only bring up the browser's password box every second.
+    setState("lost", "The admin token was refused; reload the page to sign in");
+    return;
+  }
+  const why = code ? `The answer was status ${code}` : "No answer from the proxy";
+  setState("lost", why + (paused ? "; paused" : "; retrying"));
   timer = setTimeout(refresh, 1000, false);
 }
 
-view.addEventListener("click", (event) => {
-  const link = event.target.closest("a");
+// asked is true when the reader has chosen another view, which is always drawn.
+// It resolves to whether a view was drawn.
+async function refresh(asked) {
+  clearTimeout(timer);
+  request?.abort();
+  if (!asked && (paused || document.hidden)) return false;
+  const mine = (request = new AbortController());
+  let reply, html;
+  try {
+    // Built from parts, because fetch refuses a base URL that holds a password.
+    const url = new URL("live/view" + location.search, location.origin + location.pathname);
+    reply = await fetch(url, { signal: AbortSignal.any([mine.signal, AbortSignal.timeout(10000)]) });
+    html = await reply.text();
+  } catch {
+    if (!mine.signal.aborted) fail();
+    return false;
+  }
+  if (!reply.ok) {
+    fail(reply.status);
+    return false;
+  }
+  const held = !asked && busy();
+  timer = setTimeout(refresh, 1000, false);
+  if (!held) draw(html, asked);
+  if (paused || (held && !pressed)) setState("paused", "Paused");
+  else setState("live", "Live");
+  return !held;
+}
+
+view.addEventListener("click", async (event) => {
+  // All of a request's row is its link, unless the reader is selecting text in it.
+  const row = getSelection().isCollapsed ? event.target.closest(".requests tbody tr") : null;
+  const link = event.target.closest("a") ?? row?.querySelector("a");
   if (!link || event.ctrlKey || event.metaKey || event.shiftKey) return;
   event.preventDefault();
   history.pushState(null, "", link.getAttribute("href"));
-  refresh(true);
+  if ((await refresh(true)) && document.getElementById("request")) {
+    document.getElementById("request").focus({ preventScroll: true });
+    scrollTo(0, 0);
+  }
 });
 pause.addEventListener("click", () => {
   paused = !paused;
   pause.textContent = paused ? "Resume" : "Pause";
-  if (paused) setState("paused");
+  if (paused) setState("paused", "Paused");
   refresh(!paused);
 });
 view.addEventListener("pointerdown", (event) => (pressed = event.button === 0));
@@ -73,5 +108,5 @@ addEventListener("popstate", () => refresh(true));
 document.addEventListener("visibilitychange", () => refresh(false));
 
 pause.hidden = false;
-setState("live");
+setState("live", "Live");
 timer = setTimeout(refresh, 1000, false);

@@ -5,22 +5,16 @@ import (
 	"sync"
 	"time"
 
-	"github.com/tpsproxy/tpsproxy/internal/analysis"
 	"github.com/tpsproxy/tpsproxy/meter"
 )
 
 // ringSize is how many requests of one upstream are kept.
 const ringSize = 8192
 
-type entry struct {
-	analysis.Sample
-	model string
-}
-
 // A ring holds the latest requests. It takes memory only as they come.
 type ring struct {
 	mu      sync.Mutex // guards the rest
-	entries []entry
+	entries []*entry
 	oldest  int
 	// lostUntil is the latest end of a request that has been overwritten.
 	lostUntil time.Time
@@ -28,12 +22,12 @@ type ring struct {
 
 // add is in every request's path.
 func (r *ring) add(record *meter.Record) {
-	e := entry{analysis.SampleOf(record), record.Model}
+	e := entryOf(record)
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if n := len(r.entries); n < ringSize {
 		if n == cap(r.entries) {
-			r.entries = append(make([]entry, 0, min(max(2*n, 16), ringSize)), r.entries...)
+			r.entries = append(make([]*entry, 0, min(max(2*n, 16), ringSize)), r.entries...)
 		}
 		r.entries = append(r.entries, e)
 		return
@@ -46,7 +40,7 @@ func (r *ring) add(record *meter.Record) {
 
 // read returns a copy, oldest first, which has every request that ended after
 // the returned time.
-func (r *ring) read() ([]entry, time.Time) {
+func (r *ring) read() ([]*entry, time.Time) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	return slices.Concat(r.entries[r.oldest:], r.entries[:r.oldest]), r.lostUntil

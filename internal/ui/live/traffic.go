@@ -2,11 +2,11 @@ package live
 
 import (
 	"cmp"
+	"fmt"
 	"slices"
 	"time"
 
 	"github.com/tpsproxy/tpsproxy/internal/analysis"
-	"github.com/tpsproxy/tpsproxy/internal/ui/chart"
 	"github.com/tpsproxy/tpsproxy/meter"
 )
 
@@ -15,12 +15,8 @@ const nowWindow = 5 * time.Second
 
 // traffic is the requests of a period, at one moment.
 type traffic struct {
-	// window is the period, or as much of it as the rings still hold.
-	window analysis.Window
-	// overflowed is set if that is less than the period.
-	overflowed bool
-	// seen is set if there has ever been a request.
-	seen      bool
+	now       time.Time
+	period    analysis.Window
 	upstreams []*upstreamTraffic
 	// models is in order of name, so that nothing moves between updates.
 	models []*modelTraffic
@@ -28,9 +24,17 @@ type traffic struct {
 
 type upstreamTraffic struct {
 	*upstream
-	name     string
-	finished []*analysis.Sample
-	running  []analysis.TokenSpan
+	now time.Time
+	// entries is all that the ring holds, whatever the period. It has every request that
+	// ended after lostUntil.
+	entries   []*entry
+	lostUntil time.Time
+	inFlight  []*meter.Snapshot
+	// keyPrefix starts the keys of its requests.
+	keyPrefix string
+	// shared is set if the page has other upstreams.
+	shared bool
+	health level
 }
 
 type modelTraffic struct {
@@ -38,120 +42,127 @@ type modelTraffic struct {
 	name     string
 	colour   int
 	targets  meter.Targets
-	finished []*analysis.Sample
+	entries  []*entry
+	finished []*analysis.Sample // of the entries
 	warm     []*analysis.Sample // finished, without the cold starts
-	inFlight []meter.Snapshot
-	running  []analysis.TokenSpan
+	inFlight []*meter.Snapshot
 	curve    analysis.Curve
+	trouble  level
 }
 
 func (p *page) traffic(length time.Duration) *traffic {
 	now := p.now()
-	t := &traffic{window: analysis.Window{From: now.Add(-length), To: now}}
-	entries := make([][]entry, len(p.upstreams))
-	for i, u := range p.upstreams {
-		var lostUntil time.Time
-		if entries[i], lostUntil = u.ring.read(); lostUntil.After(t.window.From) {
-			t.window.From, t.overflowed = lostUntil, true
+	t := &traffic{now: now, period: analysis.Window{From: now.Add(-length), To: now}}
+	for _, u := range p.upstreams {
+		e := &upstreamTraffic{upstream: u, now: now, keyPrefix: fmt.Sprintf("%s-%d-", p.run, u.index), shared: len(p.upstreams) > 1}
+		// The ring comes first: a request that ends in between is missed once, not counted twice.
+		e.entries, e.lostUntil = u.ring.read()
+		snapshots := u.Meter.InFlight(now)
+		for i := range snapshots {
+			e.inFlight = append(e.inFlight, &snapshots[i])
 		}
-	}
-	// The rings come first: a request that ends in between is missed once, not counted twice.
-	for i, u := range p.upstreams {
-		t.add(u, entries[i], u.Meter.InFlight(now))
+		slices.SortFunc(e.inFlight, func(a, b *meter.Snapshot) int { return cmp.Compare(a.Serial, b.Serial) })
+		t.upstreams, t.models = append(t.upstreams, e), append(t.models, e.models(t.period.From)...)
 	}
 	slices.SortFunc(t.models, func(a, b *modelTraffic) int {
 		return cmp.Or(cmp.Compare(a.upstream.name, b.upstream.name), cmp.Compare(a.name, b.name))
 	})
-	for i, m := range t.models {
-		m.colour = i % chart.Colours
-	}
 	return t
 }
 
-func (t *traffic) add(u *upstream, entries []entry, inFlight []meter.Snapshot) {
-	t.seen = t.seen || len(entries)+len(inFlight) > 0
-	e, models := &upstreamTraffic{upstream: u, name: u.Meter.Upstream()}, map[string]*modelTraffic{}
-	t.upstreams = append(t.upstreams, e)
+// models sorts by model the requests in flight, and those that ended after a time.
+func (u *upstreamTraffic) models(from time.Time) (models []*modelTraffic) {
+	byName := map[string]*modelTraffic{}
 	named := func(name string) *modelTraffic {
-		if models[name] == nil {
-			models[name] = &modelTraffic{upstream: e, name: name, targets: u.Meter.Targets(name)}
-			t.models = append(t.models, models[name])
+		if byName[name] == nil {
+			byName[name] = &modelTraffic{upstream: u, name: name, targets: u.Meter.Targets(name)}
+			models = append(models, byName[name])
 		}
-		return models[name]
+		return byName[name]
 	}
-	for i := range entries {
-		if s := &entries[i].Sample; s.End().After(t.window.From) {
-			m := named(entries[i].model)
-			m.finished, e.finished = append(m.finished, s), append(e.finished, s)
-			if s.Cold(analysis.DefaultColdStart) {
-				continue
-			}
-			m.warm = append(m.warm, s)
-			if s.Concurrency > 0 {
-				m.curve.Add(s, analysis.EngineTime{Concurrency: float64(s.Concurrency)})
-			}
+	for _, e := range u.endedAfter(later(from, u.lostUntil)) {
+		m, s := named(e.model), &e.Sample
+		m.entries, m.finished = append(m.entries, e), append(m.finished, s)
+		if s.Cold(analysis.DefaultColdStart) {
+			continue
+		}
+		m.warm = append(m.warm, s)
+		if s.Concurrency > 0 {
+			m.curve.Add(s, analysis.EngineTime{Concurrency: float64(s.Concurrency)})
 		}
 	}
-	for _, s := range inFlight {
-		m, spans := named(s.Model), tokenSpansOf(s, t.window.To)
-		m.inFlight, m.running, e.running = append(m.inFlight, s), append(m.running, spans...), append(e.running, spans...)
+	for _, s := range u.inFlight {
+		m := named(s.Model)
+		m.inFlight = append(m.inFlight, s)
 	}
+	for _, m := range models {
+		m.trouble = m.judge()
+	}
+	return models
 }
 
-// tokenSpansOf places a running request's tokens in time: the latest by its current
-// speed, so that a stall shows, and the others evenly before them.
-func tokenSpansOf(s meter.Snapshot, now time.Time) []analysis.TokenSpan {
-	tokens, lately := float64(s.OutputTokens), now.Add(-nowWindow)
+func (u *upstreamTraffic) endedAfter(t time.Time) []*entry {
+	return where(u.entries, func(e *entry) bool { return e.End().After(t) })
+}
+
+// key names a request in a URL.
+func (u *upstreamTraffic) key(serial uint64) string { return fmt.Sprint(u.keyPrefix, serial) }
+
+// overdue reports whether a stream has waited longer than its target for a first token.
+func (u *upstreamTraffic) overdue(s *meter.Snapshot) bool {
+	return s.State == meter.StateWaiting && u.now.Sub(s.Start) > u.Meter.Targets(s.Model).TTFT
+}
+
+// stalled reports whether a stream is stalled, or has been silent for longer than its
+// gap target. A stream that its client holds up has no RecentTPS, and is neither.
+func (u *upstreamTraffic) stalled(s *meter.Snapshot) bool {
+	gap := u.Meter.Targets(s.Model).Gap
+	return s.State == meter.StateStalled || gap > 0 && s.RecentTPS != nil && u.now.Sub(s.LastOutput) > gap
+}
+
+func belowTarget(s *meter.Snapshot) bool { return s.State == meter.StateSlow }
+
+// judge says how a model did over the period.
+func (m *modelTraffic) judge() level {
+	gaps := analysis.Objective{Judged: len(m.entries), Missed: count(m.entries, (*entry).missedGap)}
+	failures := analysis.Objective{Judged: len(m.entries), Missed: count(m.entries, (*entry).failed)}
 	switch {
-	case s.FirstOutput.IsZero():
-		return nil
-	case s.RecentTPS == nil || !s.FirstOutput.Before(lately):
-		return []analysis.TokenSpan{analysis.NewTokenSpan(s.FirstOutput, now, tokens)}
+	case failures.Breached(), slices.ContainsFunc(m.inFlight, func(s *meter.Snapshot) bool { return s.State == meter.StateStalled }):
+		return outage
+	case ownTargets.JudgeSpeed(m.warm).Breached(), ownTargets.JudgeTTFT(m.finished).Breached(), gaps.Breached(),
+		slices.ContainsFunc(m.inFlight, m.upstream.overdue):
+		return degraded
 	}
-	recent := *s.RecentTPS * nowWindow.Seconds()
-	return []analysis.TokenSpan{analysis.NewTokenSpan(s.FirstOutput, lately, max(tokens-recent, 0)), analysis.NewTokenSpan(lately, now, recent)}
+	return healthy
 }
 
-// aggregateNow returns a model's tokens a second, or nil if that is unknown, and
-// whether any of those tokens are an estimate.
-func (t *traffic) aggregateNow(m *modelTraffic) (rate *float64, estimated bool) {
-	w := analysis.Window{From: t.window.To.Add(-nowWindow), To: t.window.To}
-	if t.window.From.After(w.From) {
-		w.From = t.window.From
-	}
-	tokens := 0.0
-	for _, s := range m.finished {
-		span := s.TokenSpan()
-		// An unstreamed reply counts at its end. Spread over its duration, most of its
-		// tokens would be outside the window by the time they are known.
-		if !s.Is(analysis.Streamed) && analysis.Known(s.Output) {
-			span = analysis.NewTokenSpan(s.End(), s.End(), float64(s.Output))
-		}
-		n := w.Tokens(span)
-		tokens, estimated = tokens+n, estimated || n > 0 && s.Is(analysis.Estimated)
-	}
-	for _, span := range m.running {
-		tokens += w.Tokens(span)
-	}
-	estimated = estimated || slices.ContainsFunc(m.inFlight, func(s meter.Snapshot) bool { return s.Estimated })
-	return analysis.Ratio(tokens, w.Seconds()), estimated
+// chartable reports whether the model has anything for the charts of speed and TTFT.
+func (m *modelTraffic) chartable() bool {
+	return slices.ContainsFunc(m.warm, func(s *analysis.Sample) bool { return analysis.Known(s.OutputTPS) || analysis.Known(s.TTFT) })
 }
 
-// chartWindow is the window without the quiet time before its first request.
-func (t *traffic) chartWindow() analysis.Window {
-	from := t.window.To.Add(-20 * time.Second)
-	for _, m := range t.models {
-		if start := analysis.Span(m.finished).From; len(m.finished) > 0 && start.Before(from) {
-			from = start
-		}
-		for _, s := range m.inFlight {
-			if s.Start.Before(from) {
-				from = s.Start
-			}
-		}
+// byImportance sorts models in trouble first, then those that have figures, then the busiest.
+func byImportance(models []*modelTraffic) []*modelTraffic {
+	return slices.SortedStableFunc(slices.Values(models), func(a, b *modelTraffic) int {
+		return cmp.Or(cmp.Compare(b.trouble, a.trouble), trueFirst(a.chartable(), b.chartable()),
+			cmp.Compare(len(b.finished)+len(b.inFlight), len(a.finished)+len(a.inFlight)))
+	})
+}
+
+func trueFirst(a, b bool) int {
+	switch {
+	case a == b:
+		return 0
+	case a:
+		return -1
 	}
-	if from.Before(t.window.From) {
-		return t.window
+	return 1
+}
+
+// label names a model, with its upstream if the page has several.
+func (u *upstreamTraffic) label(model string) string {
+	if u.shared {
+		return model + " on " + u.name
 	}
-	return analysis.Window{From: from, To: t.window.To}
+	return model
 }

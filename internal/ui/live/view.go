@@ -1,66 +1,85 @@
 package live
 
 import (
-	"cmp"
 	"fmt"
 	"html/template"
 	"slices"
+	"strings"
 
 	"github.com/tpsproxy/tpsproxy/internal/analysis"
-	"github.com/tpsproxy/tpsproxy/internal/common/slo"
 	"github.com/tpsproxy/tpsproxy/internal/ui/chart"
 	"github.com/tpsproxy/tpsproxy/internal/ui/format"
-	"github.com/tpsproxy/tpsproxy/meter"
 )
 
 // A view is what page.html shows.
 type view struct {
+	Title string
+	// Subject is the model that is selected, if any.
+	Subject string
 	// Welcome has the proxy's URLs, until there has been a request.
 	Welcome []string
+	Health  *health
+	// Timeline, if set, takes the place of all that follows.
+	Timeline *timeline
 
 	Periods, Orders []link
 	// All leads back from one model to all of them.
 	All     *link
 	Summary string
 	Cards   []card
+	Results template.HTML
 	Charts  []template.HTML
 
 	InFlight, Recent requestTable
 }
 
-// A card is one model at a glance. What is unknown is nil.
-type card struct {
-	Name     link
-	Upstream string
-	Colour   int
-	meter.Targets
-	analysis.Counts
+// A cell is a piece of text. Tone is the CSS class that colours it, and Hint explains it.
+type cell struct{ Text, Tone, Hint string }
 
-	Throughput          *float64
-	ThroughputEstimated bool
-	Speed, Wait         *analysis.Percentiles
-	// MedianRatio is P50 of speed over the target.
-	MedianRatio     float64
-	SlowP50, SlowP5 bool
-
-	InFlight int
-	ByState  map[string]int
-}
-
-const maxCards = 24
+// none stands for a figure that is not known.
+const none = "–"
 
 // ownTargets judges each request by the targets in its record.
 var ownTargets analysis.Targets
 
 func (p *page) view(c selection) view {
-	t := p.traffic(c.period.length)
-	var v view
-	if !t.seen {
+	t, v := p.traffic(c.period.length), view{Subject: c.subject()}
+	if slices.ContainsFunc(t.upstreams, func(u *upstreamTraffic) bool { return len(u.entries)+len(u.inFlight) > 0 }) {
+		v.Health = t.health(c)
+	}
+	v.Title = title(c, v.Health)
+	switch {
+	case c.request != "":
+		v.Timeline = t.timeline(c)
+	case v.Health == nil:
 		for _, u := range p.upstreams {
 			v.Welcome = append(v.Welcome, u.URL)
 		}
-		return v
+	default:
+		p.colours.assign(c.period, t.models)
+		v.addOverview(t, c)
 	}
+	return v
+}
+
+// title names the view for a bookmark. Trouble comes first, where a narrow tab shows it.
+func title(c selection, h *health) string {
+	var parts []string
+	if h != nil && h.Lead.level >= degraded {
+		parts = append(parts, h.Lead.Word)
+	}
+	if c.request != "" {
+		parts = append(parts, "Request "+c.request)
+	} else if c.model != "" {
+		parts = append(parts, c.subject())
+	}
+	if c.request == "" && c.period != periods[defaultPeriod] {
+		parts = append(parts, c.period.label)
+	}
+	return strings.Join(append(parts, "tpsproxy live"), " · ")
+}
+
+func (v *view) addOverview(t *traffic, c selection) {
 	for _, to := range periods {
 		v.Periods = append(v.Periods, c.link(to.label, func(c *selection) { c.period = to }))
 	}
@@ -68,97 +87,35 @@ func (p *page) view(c selection) view {
 	if c.model != "" {
 		v.All = new(c.link("Show all models", func(c *selection) { c.model = "" }))
 	}
-
-	shown := slices.DeleteFunc(slices.Clone(t.models), func(m *modelTraffic) bool { return !c.shows(m) })
-	v.Summary = t.summary(c, shown)
+	shown := where(t.models, c.shows)
+	charted := where(shown, func(m *modelTraffic) bool { return m.chartable() && (m.colour != chart.Grey || c.model != "") })
+	v.Summary = t.summary(c, shown, len(charted))
 	if len(shown) == 0 {
-		return v
+		return
 	}
-	for _, m := range busiest(shown, maxCards) {
-		v.Cards = append(v.Cards, t.card(m, c))
-	}
-	v.Charts = t.charts(busiest(shown, chart.Colours))
-	v.InFlight, v.Recent = t.tables(shown, c.slowest)
-	return v
+	v.Cards = cards(shown, c)
+	period := chart.Period{Window: t.chartWindow(shown), Live: true}
+	v.Results, v.Charts = resultsChart(shown, period), t.charts(shown, charted, period)
+	v.InFlight, v.Recent = tables(shown, c)
 }
 
-// busiest returns at most n of the models, in their order.
-func busiest(models []*modelTraffic, n int) []*modelTraffic {
-	if len(models) <= n {
-		return models
-	}
-	top := slices.SortedStableFunc(slices.Values(models), func(a, b *modelTraffic) int {
-		return cmp.Compare(len(b.finished)+len(b.inFlight), len(a.finished)+len(a.inFlight))
-	})[:n]
-	return slices.DeleteFunc(slices.Clone(models), func(m *modelTraffic) bool { return !slices.Contains(top, m) })
-}
-
-func (t *traffic) summary(c selection, shown []*modelTraffic) string {
+func (t *traffic) summary(c selection, shown []*modelTraffic, charted int) string {
 	finished := 0
 	for _, m := range shown {
 		finished += len(m.finished)
 	}
-	over := c.period.label
-	if t.overflowed {
-		over = format.Seconds(max(t.window.Seconds(), 0)) + ", which is as far back as the page's memory goes"
+	s := format.Counted(finished, "request")
+	if c.model != "" {
+		s += " to " + c.subject()
 	}
-	s := fmt.Sprintf("%s finished in the last %s", format.Counted(finished, "request"), over)
-	if len(shown) > chart.Colours {
-		s += fmt.Sprintf(". Of %d models, the busiest %d have a card and %d are in the charts",
-			len(shown), min(len(shown), maxCards), chart.Colours)
+	s += " finished in the last " + c.period.label
+	for _, u := range t.upstreams {
+		if u.lostUntil.After(t.period.From) && (c.model == "" || c.upstream == "" || c.upstream == u.name) {
+			s += fmt.Sprintf(". For %s, the page's memory goes back only %s", u.name, format.Seconds(max(t.now.Sub(u.lostUntil).Seconds(), 0)))
+		}
+	}
+	if len(shown) > maxCards || len(where(shown, (*modelTraffic).chartable)) > charted {
+		s += fmt.Sprintf(". Of %d models, %d have a card and %d are in the charts", len(shown), min(len(shown), maxCards), charted)
 	}
 	return s
-}
-
-func (t *traffic) card(m *modelTraffic, s selection) card {
-	c := card{
-		Name:     s.link(m.name, func(s *selection) { s.upstream, s.model = m.upstream.name, m.name }),
-		Upstream: m.upstream.name, Colour: m.colour, Targets: m.targets, Counts: analysis.CountsOf(m.finished, ownTargets),
-		Speed: analysis.PercentilesOf(m.warm, analysis.Speed), Wait: analysis.PercentilesOf(m.warm, analysis.TTFT),
-		SlowP5: ownTargets.JudgeSpeed(m.warm).Breached(), InFlight: len(m.inFlight), ByState: map[string]int{},
-	}
-	c.Throughput, c.ThroughputEstimated = t.aggregateNow(m)
-	if c.Speed != nil {
-		c.MedianRatio, c.SlowP50 = c.Speed.P50/c.OutputTPS, slo.JudgeSpeed(c.Speed.P50, c.OutputTPS) == slo.Missed
-	}
-	for _, request := range m.inFlight {
-		c.ByState[string(request.State)]++
-	}
-	return c
-}
-
-func (t *traffic) label(m *modelTraffic) string {
-	if len(t.upstreams) > 1 {
-		return m.name + " on " + m.upstream.name
-	}
-	return m.name
-}
-
-func (t *traffic) charts(models []*modelTraffic) []template.HTML {
-	var sets []chart.Set
-	var curves []chart.Curve
-	for _, m := range models {
-		if !slices.ContainsFunc(m.warm, func(s *analysis.Sample) bool { return analysis.Known(s.OutputTPS) || analysis.Known(s.TTFT) }) {
-			continue
-		}
-		set := chart.Set{Name: t.label(m), Colour: m.colour, Samples: m.warm, Target: m.targets.OutputTPS}
-		sets, curves = append(sets, set), append(curves, chart.Curve{Set: set, Levels: m.curve.Levels(ownTargets)})
-	}
-	var loads []chart.Load
-	subtitle := "all models; set TPSPROXY_CAPACITY_TPS for the limit"
-	for i, e := range t.upstreams {
-		if slices.ContainsFunc(models, func(m *modelTraffic) bool { return m.upstream == e }) {
-			// The colours after the models', so that an upstream does not pass for a model.
-			set := chart.Set{Name: e.name, Colour: len(t.models) + i, Samples: e.finished}
-			loads = append(loads, chart.Load{Set: set, Running: e.running, Capacity: e.CapacityTPS})
-			if e.CapacityTPS > 0 {
-				subtitle = "aggregate, all models"
-			}
-		}
-	}
-	period := chart.Period{Window: t.chartWindow(), Live: true}
-	return []template.HTML{
-		chart.SpeedOverTime(sets, period), chart.AggregateOverTime("Throughput against capacity", subtitle, loads, period),
-		chart.TTFTOverTime(sets, period), chart.Distribution(sets), chart.SpeedByInput(sets), chart.SpeedByConcurrency(curves),
-	}
 }
