@@ -27,6 +27,7 @@ func TestPages(t *testing.T) {
 	t.Run("the live page follows the demo", func(t *testing.T) { followDemo(t, binary) })
 	t.Run("names stay text", func(t *testing.T) { namesStayText(t, binary) })
 	t.Run("the live page works behind the admin token", func(t *testing.T) { behindToken(t, binary) })
+	t.Run("the live page works by keyboard, and says why it is not updated", useByKeyboard)
 }
 
 func followDemo(t *testing.T, binary string) {
@@ -146,7 +147,7 @@ func namesStayText(t *testing.T, binary string) {
 	for _, selector := range []string{".models h2", ".legend li", "#recent td.name"} {
 		requireText(selector, markup)
 	}
-	b.follow(markup)
+	b.follow(markup) // the card's link, which comes before the row's
 	b.await(`document.querySelectorAll(".models h2").length == 1`)
 	requireText(".models h2", markup)
 
