@@ -42,7 +42,7 @@ func TestScreenshots(t *testing.T) {
 	b.awaitPrefill()
 	demo.Records(t, len(demo.Records(t, 1))+20) // further into the incident
 	b.screenshotAll("live-page")
-	b.follow("See one")
+	b.follow("See an example")
 	b.await(`document.querySelector("#timeline .culprit")`)
 	b.screenshotAll("timeline")
 	for _, n := range []int{250, 400} {

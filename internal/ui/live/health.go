@@ -74,7 +74,7 @@ func (t *traffic) health(c selection) *health {
 	shown := min(len(all), 1+maxAlso)
 	h := &health{Lead: all[0], Also: all[1:shown], More: len(all) - shown}
 	if h.Lead.example != "" {
-		h.Example = new(c.requestLink("See one", h.Lead.example))
+		h.Example = new(c.requestLink("See an example", h.Lead.example))
 		h.Example.Key = "example"
 	}
 	return h

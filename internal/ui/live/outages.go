@@ -44,7 +44,7 @@ func (u *upstreamTraffic) lastProgress() (last time.Time) {
 // outage finds an upstream that has given nothing since requests began to fail or to be given up.
 func (u *upstreamTraffic) outage() *finding {
 	progress := u.lastProgress()
-	since := u.endedAfter(progress.Add(-time.Millisecond)) // a stream may break off with its last token
+	since := u.endedAfter(progress)
 	slices.SortStableFunc(since, func(a, b *entry) int { return a.End().Compare(b.End()) })
 	failed := where(since, (*entry).failed)
 	givenUp := where(since, func(e *entry) bool { return e.givenUpInSilence(progress) })
@@ -76,14 +76,22 @@ func (e *entry) givenUpInSilence(progress time.Time) bool {
 func (u *upstreamTraffic) down(failed []*entry, to string) *finding {
 	last := failed[len(failed)-1]
 	f := &finding{level: outage, Word: "Down", example: u.key(last.serial)}
-	ago := wholeSeconds(u.now.Sub(last.End()))
+	ago := u.ago(last)
 	if len(failed) < minFailures {
 		f.level, f.Word = degraded, "Failing"
-		f.Text = fmt.Sprintf("The last request%s failed %s, %s ago.", to, howFailed(failed), ago)
+		f.Text = fmt.Sprintf("The last request%s failed %s, %s.", to, howFailed(failed), ago)
 		return f
 	}
-	f.Text = fmt.Sprintf("The last %s requests%s failed %s, the latest %s ago.", format.Count(len(failed)), to, howFailed(failed), ago)
+	f.Text = fmt.Sprintf("The last %s requests%s failed %s, the latest %s.", format.Count(len(failed)), to, howFailed(failed), ago)
 	return f
+}
+
+// ago says when a request ended.
+func (u *upstreamTraffic) ago(e *entry) string {
+	if since := u.now.Sub(e.End()); since >= time.Second/2 {
+		return wholeSeconds(since) + " ago"
+	}
+	return "just now"
 }
 
 // howFailed returns words such as "with status 502".
@@ -112,8 +120,8 @@ func (u *upstreamTraffic) hung(givenUp []*entry, progress time.Time) *finding {
 	for _, e := range givenUp {
 		first = earlier(first, e.Start())
 	}
-	text := fmt.Sprintf("The engine has given no token and no reply for %s. Clients gave up %s, the latest %s ago",
-		wholeSeconds(u.now.Sub(later(first, progress))), format.Counted(len(givenUp), "request"), wholeSeconds(u.now.Sub(last.End())))
+	text := fmt.Sprintf("The engine has given no token and no reply for %s. Clients gave up %s, the latest %s",
+		wholeSeconds(u.now.Sub(later(first, progress))), format.Counted(len(givenUp), "request"), u.ago(last))
 	if n := len(u.inFlight); n > 0 {
 		text += fmt.Sprintf(", and %s more %s waiting", format.Count(n), verb(n, "is", "are"))
 	}

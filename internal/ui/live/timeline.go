@@ -44,26 +44,29 @@ type request struct {
 	serial   uint64
 	input    int
 	analysis.Window
-	// firstOutput is zero if there has been none, or if the reply is not a stream.
+	// firstOutput is zero if there has been none, or if the request is untimed.
 	firstOutput time.Time
-	streamed    bool
+	// untimed is set if the reply is not a stream, or if its first token has no trusted time.
+	untimed bool
 }
 
 func (u *upstreamTraffic) requests() []request {
 	all := make([]request, 0, len(u.entries)+len(u.inFlight))
 	for _, e := range u.entries {
-		r := request{finished: e, serial: e.serial, Window: analysis.Window{From: e.Start(), To: e.End()}, streamed: e.Is(analysis.Streamed)}
+		r := request{finished: e, serial: e.serial, Window: analysis.Window{From: e.Start(), To: e.End()}}
 		if analysis.Known(e.Input) {
 			r.input = int(e.Input)
 		}
 		if analysis.Known(e.TTFT) {
 			r.firstOutput = r.From.Add(time.Duration(float64(e.TTFT) * float64(time.Second)))
+		} else {
+			r.untimed = e.Output > 0 || !e.Is(analysis.Streamed) && !e.late()
 		}
 		all = append(all, r)
 	}
 	for _, s := range u.inFlight {
 		r := request{running: s, serial: s.Serial, input: s.InputTokens, Window: analysis.Window{From: s.Start, To: u.now}}
-		if r.streamed = s.State != meter.StateUnstreamed; r.streamed {
+		if r.untimed = s.State == meter.StateUnstreamed; !r.untimed {
 			r.firstOutput = s.FirstOutput
 		}
 		all = append(all, r)
@@ -91,8 +94,8 @@ func (r request) wait() analysis.Window {
 
 func (r request) phases() []chart.Phase {
 	phases := []chart.Phase{{Window: r.wait(), Name: "waiting", Class: "waiting"}}
-	if !r.streamed {
-		phases[0].Name, phases[0].Class = "not streamed", "unstreamed"
+	if r.untimed {
+		phases[0].Name, phases[0].Class = "not streamed or not timed", "untimed"
 	}
 	if !r.firstOutput.IsZero() {
 		phases = append(phases, chart.Phase{Window: analysis.Window{From: r.firstOutput, To: r.To}, Name: "flowing", Class: "flowing"})
@@ -141,7 +144,9 @@ func (u *upstreamTraffic) fillTimeline(line *timeline, selected request, all []r
 	shown := mostRelevant(beside, selected, roles)
 
 	line.Caption = format.Counted(len(beside)-1, "other request") + " ran with it"
-	if len(shown) < len(beside) {
+	if len(beside) == 1 {
+		line.Caption = "No other request ran with it"
+	} else if len(shown) < len(beside) {
 		line.Caption += fmt.Sprintf("; these are the %d that bear on it most", len(shown)-1)
 	}
 	if u.lostUntil.After(selected.From) {

@@ -95,3 +95,10 @@ func TestALinkSaysWhenItsRequestIsGone(t *testing.T) {
 		t.Errorf("another request's timeline is shown: %s", text)
 	}
 }
+
+func TestAStreamWithNoTrustedTTFTIsNotDrawnAsWaiting(t *testing.T) {
+	f := newFixture(t)
+	f.add("m", 5, slowBy(meter.CauseUnknown, nil), func(r *meter.Record) { r.TTFTSeconds = nil })
+	f.now = 6
+	f.requireText(f.exampleLink(), "The cause is unknown.", "No other request ran with it", "not streamed or not timed for 2 s")
+}

@@ -32,8 +32,9 @@ func (u *upstreamTraffic) recentByModel() recentRequests {
 	recent := recentRequests{map[string][]*entry{}, "in the last " + wholeSeconds(recentWindow)}
 	if n := len(u.entries); len(entries) == 0 && n > 0 {
 		last := u.entries[n-1]
-		if ago := u.now.Sub(last.End()); ago < lastRequestFor && !(last.failed() && u.lastProgress().After(last.End())) {
-			entries, recent.when = u.entries[n-1:], wholeSeconds(ago)+" ago"
+		recovered := last.failed() && u.lastProgress().After(last.End())
+		if u.now.Sub(last.End()) < lastRequestFor && !recovered {
+			entries, recent.when = u.entries[n-1:], u.ago(last)
 		}
 	}
 	for _, e := range entries {
@@ -94,7 +95,7 @@ func (u *upstreamTraffic) slowRequests(recent recentRequests) *finding {
 	target := "speed or gap"
 	if gaps := count(missed, (*entry).missedGap); gaps == 0 {
 		target = "speed"
-	} else if gaps == len(missed) {
+	} else if count(missed, func(e *entry) bool { return e.miss.speed }) == 0 {
 		target = "gap"
 	}
 	why, example := explainSlow(missed)
