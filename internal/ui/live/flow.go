@@ -1,6 +1,9 @@
 package live
 
-import "time"
+import (
+	"sync/atomic"
+	"time"
+)
 
 const (
 	// maxEventTokens is the most that one event of a stream is taken to hold.
@@ -30,6 +33,8 @@ type tokenFlow struct {
 	// runs[:used] are the spells of output. Once all are used, the last one only grows.
 	runs [6]run
 	used int
+	// allSlot and modelSlot, if set, count the last tick of the runs.
+	allSlot, modelSlot *atomic.Int64
 }
 
 // A run is the ticks from one to another, both included.
@@ -43,6 +48,11 @@ func (f *tokenFlow) Tokens(n int, at time.Time) {
 	since := f.counter.since(at)
 	now, afterGap := tick(since/tickLength), f.afterGap
 	f.afterGap = false
+	if afterGap && n > 0 && f.modelSlot != nil && now == f.runs[f.used-1].to { // as for most events
+		f.allSlot.Add(int64(int32(n)))
+		f.modelSlot.Add(int64(int32(n)))
+		return
+	}
 	// The meter reports no gap after a blocked write or a pause, so a few tokens right
 	// after others are output too.
 	output := afterGap || f.used == 0 || n <= maxEventTokens && now-f.runs[f.used-1].to < runBreak
@@ -63,8 +73,10 @@ func (f *tokenFlow) Tokens(n int, at time.Time) {
 		f.used++
 	}
 	f.runs[f.used-1].to = max(f.runs[f.used-1].to, now)
-	f.counter.all.add(now, n)
-	f.model.add(now, n)
+	f.allSlot, f.modelSlot = f.counter.all.add(now, n), f.model.add(now, n)
+	if f.allSlot == nil {
+		f.modelSlot = nil
+	}
 }
 
 // spread adds n tokens evenly over the runs.

@@ -26,33 +26,34 @@ type tick int32
 
 // A tokenHistory counts tokens by when they came, without a lock.
 type tokenHistory struct {
-	// Each slot holds a tick in its upper half and a count in its lower, so that both
+	// Each slot is a tick times 2³² plus a count, which may be negative, so that both
 	// change at once.
-	slots []atomic.Uint64
+	slots []atomic.Int64
 	// older, if set, takes the tokens that are too old for slots, coarseTicks to a slot.
 	older *tokenHistory
 }
 
-func unpack(slot uint64) (tick, int) { return tick(slot >> 32), int(int32(slot)) }
+func unpack(slot int64) (tick, int) {
+	count := int32(slot)
+	return tick((slot - int64(count)) >> 32), int(count)
+}
 
-func (h *tokenHistory) add(at tick, n int) {
-	slot := &h.slots[uint32(at)%uint32(len(h.slots))]
+// add returns the slot of the tick. Until the tick is over, tokens can be added to it
+// directly. It is nil if the tick is too old to have one.
+func (h *tokenHistory) add(at tick, n int) *atomic.Int64 {
+	slot := &h.slots[int(at)%len(h.slots)]
 	for {
 		old := slot.Load()
-		held, count := unpack(old)
-		if held > at {
+		switch held, count := unpack(old); {
+		case held == at:
+			slot.Add(int64(int32(n)))
+			return slot
+		case held > at:
 			h.retire(at, n)
-			return
-		}
-		sum := n
-		if held == at {
-			sum += count
-		}
-		if slot.CompareAndSwap(old, uint64(at)<<32|uint64(uint32(sum))) {
-			if held != at {
-				h.retire(held, count)
-			}
-			return
+			return nil
+		case slot.CompareAndSwap(old, int64(at)<<32+int64(int32(n))):
+			h.retire(held, count)
+			return slot
 		}
 	}
 }
@@ -88,8 +89,8 @@ type tokenCounter struct {
 
 func newTokenCounter(origin time.Time) *tokenCounter {
 	models, _ := lru.New[string, *tokenHistory](maxCountedModels) // it fails only for a size under 1
-	coarse := &tokenHistory{slots: make([]atomic.Uint64, coarseSlots)}
-	return &tokenCounter{origin: origin, all: tokenHistory{make([]atomic.Uint64, fineSlots), coarse}, models: models}
+	coarse := &tokenHistory{slots: make([]atomic.Int64, coarseSlots)}
+	return &tokenCounter{origin: origin, all: tokenHistory{make([]atomic.Int64, fineSlots), coarse}, models: models}
 }
 
 func (c *tokenCounter) since(t time.Time) time.Duration { return max(t.Sub(c.origin), 0) }
@@ -98,7 +99,7 @@ func (c *tokenCounter) since(t time.Time) time.Duration { return max(t.Sub(c.ori
 func (c *tokenCounter) flow(source meter.Source) meter.Flow {
 	model, found := c.models.Get(source.Model)
 	if !found {
-		model = &tokenHistory{slots: make([]atomic.Uint64, modelSlots)}
+		model = &tokenHistory{slots: make([]atomic.Int64, modelSlots)}
 		if first, found, _ := c.models.PeekOrAdd(source.Model, model); found {
 			model = first
 		}
