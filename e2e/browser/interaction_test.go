@@ -39,6 +39,7 @@ func stagePage(t *testing.T) *stagedPage {
 		case dropConnection:
 			panic(http.ErrAbortHandler)
 		default:
+			w.Header().Set("WWW-Authenticate", `Basic realm="tpsproxy"`)
 			w.WriteHeader(answer)
 		}
 	}))
