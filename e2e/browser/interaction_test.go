@@ -23,11 +23,11 @@ const longName = "meta-llama/Meta-Llama-3.1-70B-Instruct"
 type stagedPage struct {
 	url    string
 	meters [2]*meter.Meter
-	// answer, if not zero, is the status of every reply, or dropConnection.
+	// answer, if not zero, is the status of every reply, or one of the constants below.
 	answer atomic.Int32
 }
 
-const dropConnection = -1
+const dropConnection, askForToken = -1, -2
 
 func stagePage(t *testing.T) *stagedPage {
 	s := &stagedPage{meters: [2]*meter.Meter{meter.New(meter.Config{Upstream: "east"}), meter.New(meter.Config{Upstream: "west"})}}
@@ -38,8 +38,10 @@ func stagePage(t *testing.T) *stagedPage {
 			page.ServeHTTP(w, r)
 		case dropConnection:
 			panic(http.ErrAbortHandler)
-		default:
+		case askForToken:
 			w.Header().Set("WWW-Authenticate", `Basic realm="tpsproxy"`)
+			w.WriteHeader(http.StatusUnauthorized)
+		default:
 			w.WriteHeader(answer)
 		}
 	}))
@@ -119,7 +121,10 @@ func useByKeyboard(t *testing.T) {
 	b.do(chromedp.Click("#pause"))
 	b.follow("Back to all requests")
 	b.awaitText("#status", "No answer from the proxy; paused")
-	s.answer.Store(http.StatusUnauthorized)
+	s.answer.Store(askForToken) // the browser holds the request while it asks its user
 	b.do(chromedp.Click("#pause"))
+	b.awaitText("#status", "The admin token may have changed")
+	s.answer.Store(http.StatusUnauthorized) // as when the user cancels
+	b.update()
 	b.awaitText("#status", "The admin token was refused")
 }

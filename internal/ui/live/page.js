@@ -55,6 +55,36 @@ function fail(code) {
   timer = setTimeout(refresh, 1000, false);
 }
 
+// Builds it from parts, because fetch refuses a base URL that holds a password.
+function urlOf(path) {
+  return new URL(path, location.origin + location.pathname);
+}
+
+// Resolves to the reply and its text. When a token is refused, the browser holds the fetch
+// while it asks for another. A request with no credentials tells that from a silent proxy.
+async function fetchView(signal) {
+  const tooLate = new AbortController();
+  let limit = setTimeout(() => tooLate.abort(), 10000);
+  let waiting = true;
+  const check = setTimeout(async () => {
+    const options = { credentials: "omit", signal: AbortSignal.any([signal, tooLate.signal]) };
+    const probe = await fetch(urlOf("live/icon.svg"), options).catch(() => null);
+    if (waiting && probe?.status === 401) {
+      setState("lost", "The admin token may have changed; sign in, or reload the page");
+      clearTimeout(limit);
+      limit = setTimeout(() => tooLate.abort(new DOMException("", "NotAllowedError")), 120000);
+    }
+  }, 3000);
+  try {
+    const reply = await fetch(urlOf("live/view" + location.search), { signal: AbortSignal.any([signal, tooLate.signal]) });
+    return [reply, await reply.text()];
+  } finally {
+    waiting = false;
+    clearTimeout(check);
+    clearTimeout(limit);
+  }
+}
+
 // asked is true when the reader has chosen another view, which is always drawn.
 // It resolves to whether a view was drawn.
 async function refresh(asked) {
@@ -64,12 +94,11 @@ async function refresh(asked) {
   const mine = (request = new AbortController());
   let reply, html;
   try {
-    // Built from parts, because fetch refuses a base URL that holds a password.
-    const url = new URL("live/view" + location.search, location.origin + location.pathname);
-    reply = await fetch(url, { signal: AbortSignal.any([mine.signal, AbortSignal.timeout(10000)]) });
-    html = await reply.text();
-  } catch {
-    if (!mine.signal.aborted) fail();
+    [reply, html] = await fetchView(mine.signal);
+  } catch (error) {
+    if (mine.signal.aborted) return false;
+    if (error.name === "NotAllowedError") timer = setTimeout(refresh, 1000, false); // the words still hold
+    else fail();
     return false;
   }
   if (!reply.ok) {
