@@ -3,6 +3,7 @@ package live
 import (
 	"cmp"
 	"slices"
+	"strings"
 
 	"github.com/tpsproxy/tpsproxy/internal/analysis"
 	"github.com/tpsproxy/tpsproxy/internal/common/slo"
@@ -114,13 +115,16 @@ func (m *modelTraffic) ttftTile() tile {
 		if wait != nil {
 			t.Note += ", "
 		}
-		t.Note += format.Count(objective.Missed) + " over " + format.Seconds(target)
+		t.Note += unbroken(format.Count(objective.Missed) + " over " + format.Seconds(target))
 	}
 	if objective.Breached() {
 		t.Figure.Tone = "warn"
 	}
 	return t
 }
+
+// unbroken keeps words on one line.
+func unbroken(words string) string { return strings.ReplaceAll(words, " ", "\u00a0") }
 
 func (m *modelTraffic) inFlightTile() tile {
 	t := tile{"In flight", cell{Text: format.Count(len(m.inFlight))}, "requests now", ""}
