@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"math"
 	"math/rand/v2"
 	"net/http"
 	"net/url"
@@ -34,6 +33,8 @@ type job struct {
 	at             float64
 	tenant         string
 	prompt, output int
+	// choices is 1 if it is 0. Each replica has steps of its own.
+	choices, replica int
 	// cached is the tokens of the prompt that need no reading. The engine does not report it.
 	cached     int
 	unstreamed bool
@@ -61,82 +62,84 @@ func arrivals(from, to, perSecond float64, like job) (jobs []*job) {
 func (j *job) begin(b *bench) {
 	header := http.Header{"X-Tenant": {j.tenant}, "X-Request-Id": {fmt.Sprint("request-", j.id)}}
 	j.x = b.Begin(&http.Request{Method: http.MethodPost, URL: &url.URL{Path: "/v1/chat/completions"}, Header: header}, at(j.at))
-	j.x.RequestBody(fmt.Appendf(nil, `{"model":"m","stream":%t,"messages":[{"content":"%s"}]}`, !j.unstreamed, strings.Repeat(" word", j.prompt)), 0)
-	if j.read = j.cached; !j.unstreamed {
+	j.x.RequestBody(fmt.Appendf(nil, `{"model":"m","stream":%t,"n":%d,"messages":[{"content":"%s"}]}`,
+		!j.unstreamed, max(j.choices, 1), strings.Repeat(" word", j.prompt)), 0)
+	if !j.unstreamed {
 		j.x.ReplyHeader(200, http.Header{"Content-Type": {"text/event-stream"}}, at(j.at))
 	}
 }
 
-// emit gives a job its next token, and reports whether that was the last.
-func (j *job) emit(now time.Time) bool {
-	j.made++
-	if !j.unstreamed {
-		j.x.ReplyBody([]byte(strings.Replace(word, "chatcmpl-1", fmt.Sprint("reply-", j.id), 1)), now)
-	}
-	if j.made < j.output {
-		return false
-	}
-	if j.unstreamed {
+// emit gives each of a job's choices a token, in reads of their own.
+func (j *job) emit(now time.Time, last bool) {
+	choices, reason := max(j.choices, 1), map[bool]string{true: `"stop"`}[last]
+	switch {
+	case !j.unstreamed:
+		for i := range choices {
+			event := strings.Replace(chunk(choice(i, `"content":" word"`, reason)), "chatcmpl-1", fmt.Sprint("reply-", j.id), 1)
+			j.x.ReplyBody([]byte(event), now.Add(time.Duration(i)*time.Microsecond))
+		}
+		if last {
+			j.x.ReplyBody([]byte(usage(j.prompt, choices*j.output)+done), now.Add(time.Duration(choices)*time.Microsecond))
+		}
+	case last:
 		j.x.ReplyHeader(200, nil, now)
 		j.x.ReplyBody(fmt.Appendf(nil, `{"id":"reply-%d","model":"m","choices":[{"message":{"content":"word"},"finish_reason":"stop"}],%s}`, j.id, counts(j.prompt, j.output)), now)
-	} else {
-		j.x.ReplyBody([]byte(finish+usage(j.prompt, j.output)+done), now)
 	}
-	j.x.End(nil, now)
-	return true
+	if last {
+		j.x.End(nil, now.Add(time.Duration(choices)*time.Microsecond))
+	}
 }
 
 // run serves all the jobs, and returns the bench with their records.
 func (e batchingEngine) run(targets meter.Targets, groups ...[]*job) *bench {
 	b := newBench(meter.Config{LabelHeaders: map[string]string{"tenant": "X-Tenant"}, Targets: func(string) meter.Targets { return targets }})
-	coming := slices.Concat(groups...)
-	slices.SortStableFunc(coming, func(a, b *job) int { return cmp.Compare(a.at, b.at) })
-	for i, j := range coming {
-		j.id, j.lostTo = i, map[int]int{}
-	}
-	var present []*job // in order of arrival
-	// advance lets clients come and go until a moment.
-	advance := func(to float64) {
-		for {
-			next, leaver := math.Inf(1), -1
-			if len(coming) > 0 {
-				next = coming[0].at
-			}
-			for i, j := range present {
-				if j.patience > 0 && j.at+j.patience < next {
-					next, leaver = j.at+j.patience, i
-				}
-			}
-			switch {
-			case next > to:
-				return
-			case leaver >= 0:
-				present[leaver].x.End(context.Canceled, at(next))
-				present = slices.Delete(present, leaver, leaver+1)
-				b.Wait()
-			default:
-				coming[0].begin(b)
-				present, coming = append(present, coming[0]), coming[1:]
-			}
+	jobs := slices.Concat(groups...)
+	slices.SortStableFunc(jobs, func(a, b *job) int { return cmp.Compare(a.at, b.at) })
+	var events []timedCall
+	byReplica := map[int][]*job{}
+	for i, j := range jobs {
+		j.id, j.read, j.lostTo, byReplica[j.replica] = i, j.cached, map[int]int{}, append(byReplica[j.replica], j)
+		events = append(events, timedCall{j.at, func() { j.begin(b) }})
+		if j.patience > 0 {
+			events = append(events, timedCall{j.at + j.patience, func() { j.x.End(context.Canceled, at(j.at+j.patience)) }})
 		}
 	}
+	for replica := range len(byReplica) {
+		events = append(events, e.serve(byReplica[replica])...)
+	}
+	slices.SortStableFunc(events, func(a, b timedCall) int { return cmp.Compare(a.at, b.at) })
+	for _, event := range events {
+		event.call()
+		b.Wait() // so that records are built in order
+	}
+	return b
+}
+
+type timedCall struct {
+	at   float64
+	call func()
+}
+
+// serve returns the outputs of one replica.
+func (e batchingEngine) serve(coming []*job) (outputs []timedCall) {
+	var present []*job // in order of arrival
 	for now := 0.0; len(coming)+len(present) > 0; {
 		if len(present) == 0 {
 			now = max(now, coming[0].at)
-			advance(now)
+		}
+		for len(coming) > 0 && coming[0].at <= now {
+			present, coming = append(present, coming[0]), coming[1:]
 		}
 		served, took := e.step(present, now)
 		now += took
-		advance(now)
 		for _, j := range served {
-			if i := slices.Index(present, j); i >= 0 && j.emit(at(now)) {
-				present = slices.Delete(present, i, i+1)
-				b.Wait()
-			}
+			j.made++
+			when, last := at(now), j.made == j.output
+			outputs = append(outputs, timedCall{now, func() { j.emit(when, last) }})
 		}
+		present = slices.DeleteFunc(present, func(j *job) bool { return j.made == j.output || j.patience > 0 && j.at+j.patience < now })
 	}
-	b.Wait()
-	return b
+	return outputs
 }
 
 // step returns the jobs that get a token, and how long that takes.
@@ -155,7 +158,7 @@ func (e batchingEngine) step(present []*job, now float64) (served []*job, took f
 			}
 		}
 		if j.read == j.prompt {
-			served, took = append(served, j), took+perRequest+float64(j.prompt+j.made)*perContextToken
+			served, took = append(served, j), took+perRequest*float64(max(j.choices, 1))+float64(j.prompt+j.made)*perContextToken
 		}
 	}
 	if e.slowdown != nil {

@@ -103,6 +103,25 @@ func TestCausesOnABusyEngine(t *testing.T) {
 				return jobs
 			}()}, 0, mostly(longContext), only(),
 		},
+		"many choices": {
+			batchingEngine{}, [][]*job{usual(), batch(0.4, job{prompt: 400, output: 200, choices: 16})}, 0, mostly(concurrency), only(),
+		},
+		"long prompts beside many choices": {
+			batchingEngine{chunk: 8192}, [][]*job{arrivals(0, 60, 0.7, chat), arrivals(0, 60, 0.3, job{prompt: 401, output: 120, choices: 8}), batch(0.3, job{prompt: 20_000, output: 20})},
+			0, share{[]meter.Cause{prefill, concurrency}, 0.5}, only(queue, prompt),
+		},
+		"long prompts on one of two replicas": {
+			batchingEngine{chunk: 8192}, [][]*job{usual(), batch(0.3, job{prompt: 20_000, output: 20}), arrivals(0, 60, 3, job{prompt: 401, output: 120, replica: 1})},
+			0, only(prefill), only(queue, prompt),
+		},
+		"long prompts among unstreamed requests": {
+			batchingEngine{}, [][]*job{arrivals(0, 60, 1, chat), arrivals(0, 60, 1.5, job{prompt: 1500, output: 120, unstreamed: true}), batch(0.2, job{prompt: 20_000, output: 20})},
+			0, mostly(prefill), only(queue, prompt),
+		},
+		"a slow engine with a queue of unstreamed requests": {
+			batchingEngine{slots: 8, slowdown: after(20, 3)}, [][]*job{arrivals(0, 60, 0.7, chat), arrivals(0, 60, 1.8, job{prompt: 401, output: 120, unstreamed: true})},
+			0, only(engine), only(queue),
+		},
 		"too few slots": {batchingEngine{slots: 8}, [][]*job{arrivals(0, 20, 2, chat), arrivals(20, 40, 6, chat)}, 0, only(), mostly(queue)},
 		"a slow engine at the same load": {
 			batchingEngine{slowdown: after(20, 3)}, [][]*job{users(0, 20, 8, 0.02), users(21, 80, 8, 0.06)}, 0, mostly(engine), only(engine),
@@ -290,13 +309,24 @@ func TestNoProgress(t *testing.T) {
 	want(22, 1, 0)
 	x.ReplyBody([]byte(word), at(23)) // and its client does not take it
 	want(100, 0, 0)
+	begin(101, streamedChat) // that does not hold up another stream
+	want(123, 100, 0)
 
-	fresh() // neither a bad request nor a reply that its reader stops says anything of the engine
+	fresh() // a hung engine whose server still sends pings, and keeps a model loaded
+	x = begin(0, streamedChat)
+	for i := range 5 {
+		feed(x, once(float64(15*i), "event: ping\ndata: 2026-01-01 00:00:00\n\n")...)
+	}
+	b.play(script{path: "/api/generate", body: `{"model":"m"}`, contentType: jsonType, reads: once(70, `{"model":"m","response":"","done":true,"done_reason":"load"}`)})
+	want(80, 80, 0)
+
+	fresh() // a bad request, a reply that its reader stops and a quick change of mind say nothing of the engine
 	x = begin(0, wholeChat)
 	x.ReplyHeader(400, nil, at(1))
 	x.End(nil, at(1))
 	x = begin(2, streamedChat)
 	feed(x, once(3, word)...)
 	x.End(context.Canceled, at(3.1))
+	begin(4, streamedChat).End(context.Canceled, at(4.5))
 	want(30, 0, 0)
 }

@@ -2,6 +2,7 @@ package meter
 
 import (
 	"cmp"
+	"errors"
 	"net/http"
 	"sync"
 	"time"
@@ -117,11 +118,14 @@ func (x *Exchange) ReplyBody(p []byte, at time.Time) {
 	}
 	s := &x.stream
 	s.beginRead(at.Sub(x.arrived))
-	unread, toolCalls := s.unread.count, s.toolCalls
+	unread, toolCalls, steps := s.unread, s.toolCalls, s.steps
 	x.reply.Write(p)
-	readable := s.outputRead == s.read && (x.entry.reads > 0 || x.streamed())
-	if readable || s.unread.count > unread || x.reply.Err() != nil {
-		x.timeOutput(readable, s.toolCalls > toolCalls)
+	switch {
+	case s.outputRead == s.read && (x.entry.reads > 0 || x.streamed()):
+		// Several choices take their tokens in one step, and may come in as many reads.
+		x.timeOutput(s.steps != steps || x.entry.reads == 0, s.toolCalls > toolCalls)
+	case s.unread.count > unread.count && unread.flowing(s.now), x.reply.Err() != nil && !errors.Is(x.reply.Err(), wire.ErrNotJSON):
+		x.timeOutput(false, false) // unreadable events that come more slowly are pings
 	}
 	x.reportTokens(x.stream.liveTokens(), at)
 }

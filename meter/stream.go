@@ -50,7 +50,9 @@ type stream struct {
 	text        textStats
 
 	// outputRead is the latest read that had output.
-	outputRead, toolCalls   int
+	outputRead, toolCalls int
+	// steps is the most deltas of any one choice.
+	steps                   int
 	firstOutput, lastOutput time.Duration
 	maxGap                  time.Duration
 	history                 progressHistory
@@ -179,6 +181,7 @@ func (s *stream) addOutput(c *choice, delta *wire.Delta, flows []Flow) {
 
 	c.lastOutput, c.lastToken, s.lastOutput = now, now, now.at
 	c.outputDeltas, s.outputDeltas = c.outputDeltas+1, s.outputDeltas+1
+	s.steps = max(s.steps, c.outputDeltas)
 	c.bytes, s.bytes = c.bytes+bytes, s.bytes+bytes
 	if c.firstRead == s.read {
 		c.firstReadDeltas, c.firstReadBytes = c.outputDeltas, c.bytes

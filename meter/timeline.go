@@ -25,12 +25,20 @@ type NoProgress struct {
 // NoProgress returns the upstream's state at a moment.
 func (m *Meter) NoProgress(now time.Time) NoProgress {
 	state := NoProgress(m.timeline.NoProgress(m.sinceOrigin(now)))
-	if state.For >= blockedWrite && state.Requests == 0 {
-		for _, x := range m.exchanges() {
-			if x.heldByClient(now) {
-				return NoProgress{} // its tokens may be waiting unread
-			}
+	if state.For < blockedWrite || state.Requests > 0 {
+		return state
+	}
+	// Tokens may be waiting unread behind a client, but not for the streams that nobody holds up.
+	held := false
+	for _, x := range m.exchanges() {
+		streamed, byClient := x.heldByClient(now)
+		if streamed && !byClient {
+			return state
 		}
+		held = held || byClient
+	}
+	if held {
+		return NoProgress{}
 	}
 	return state
 }
@@ -83,7 +91,7 @@ func (x *Exchange) enterTimeline() {
 	p, r := x.meter.profileOf(cmp.Or(x.model, UnknownModel)), &x.request
 	prompt := cause.Prompt{
 		Identity: cause.Identity{Serial: x.serial, RequestID: x.caller.requestID, Labels: x.caller.labels},
-		Tokens:   p.guessInput(r), NotAllText: r.NotAllText || !r.Complete(), Stream: x.askedForStream(),
+		Tokens:   p.guessInput(r), NotAllText: r.NotAllText || !r.Complete(), Stream: x.askedForStream(), Choices: r.Choices(),
 	}
 	if x.dialect.InputOnly { // its text is not sampled
 		prompt.Tokens = x.entry.bodyBytes / bytesPerToken
@@ -93,11 +101,12 @@ func (x *Exchange) enterTimeline() {
 	e.request = x.meter.timeline.Arrive(prompt, &p.history, e.offset+x.uploadWait)
 }
 
-// timeOutput follows each read of a stream that had output, or what may be.
-func (x *Exchange) timeOutput(readable, toolCall bool) {
+// timeOutput follows each read of a stream that had output, or what may be. newStep says
+// that it is readable, and of a later step than the read before.
+func (x *Exchange) timeOutput(newStep, toolCall bool) {
 	e, s, t := &x.entry, &x.stream, &x.meter.timeline
 	now := e.offset + s.now
-	if t.Output(now); !readable {
+	if t.Output(now); !newStep {
 		return
 	}
 	tokens := s.liveTokens()
@@ -140,10 +149,13 @@ func (x *Exchange) freezesOf(gaps *cause.Gaps) (freezes []Freeze) {
 	return freezes
 }
 
-func (x *Exchange) heldByClient(at time.Time) bool {
+func (x *Exchange) heldByClient(at time.Time) (streamed, held bool) {
 	x.mu.Lock()
 	defer x.mu.Unlock()
-	return !x.ended && x.stream.writing && at.Sub(x.arrived)-x.stream.now >= blockedWrite
+	if x.ended || x.entry.request == nil {
+		return false, false
+	}
+	return x.streamed(), x.stream.writing && at.Sub(x.arrived)-x.stream.now >= blockedWrite
 }
 
 // leaveTimeline is called once, when the exchange has ended.
@@ -155,19 +167,27 @@ func (x *Exchange) leaveTimeline(outcome Outcome, end time.Duration) {
 	ending := cause.Neutral
 	switch outcome {
 	case OutcomeOK:
-		if x.dialect != nil {
+		if x.showsWork() {
 			ending = cause.Succeeded
 		}
 	case OutcomeUpstreamError, OutcomeTruncated:
 		ending = cause.Stuck
 	case OutcomeClientAbort:
-		// One who stops a reply that is flowing has not given up on the engine.
-		if e.reads == 0 || s.silence(end) > hangAfter {
+		// One who cancels at once, or stops a reply that is flowing, has not given up on the engine.
+		if s.pauses.running(max(x.uploadWait, s.lastOutput, s.lastUnblocked), end) > hangAfter {
 			ending = cause.Stuck
 		}
 	}
 	e.gaps = x.gapsAt(end)
 	x.meter.timeline.End(e.request, ending, e.offset+end)
+}
+
+// showsWork is false of a reply that a server can give without its engine, such as to a
+// request that only keeps a model loaded.
+func (x *Exchange) showsWork() bool {
+	s := &x.stream
+	return x.dialect != nil && (s.outputDeltas+s.unread.count > 0 || s.usage.latest.Input.N+s.usage.latest.Output.N > 0 ||
+		x.dialect.InputOnly || x.reply.IsText() || x.unmeasured())
 }
 
 // diagnose adds the freezes and the causes to a record that has been judged.

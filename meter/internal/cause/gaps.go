@@ -17,6 +17,8 @@ const (
 	MaxFreezes = 8
 	// A stream stood still alone if the others had this many outputs each meanwhile.
 	aloneOutputs = 4
+	// It was outpaced if they had this many for each of its own.
+	outpacedFactor = 1.1
 
 	// Each class of gaps starts at twice the length of the one before, and minFreeze starts one.
 	gapClasses  = 16
@@ -54,9 +56,10 @@ type Gaps struct {
 	// reading is the most that the stream's prompt can take to read.
 	reading time.Duration
 
-	// The model's outputs and the upstream's load at the latest output.
-	lastOutputs uint64
-	lastLoad    int64
+	// The model's outputs and the upstream's load at the latest output. outputs is the
+	// model's since the first.
+	lastOutputs, outputs uint64
+	lastLoad             int64
 }
 
 // Begin takes a stream's first output.
@@ -70,7 +73,9 @@ func (g *Gaps) Add(t *Timeline, m *Model, gap Gap) {
 	g.n++
 	g.classes[classOf(gap.Length)].n++
 	g.load, g.squaredContext = g.load+float64(load), g.squaredContext+float64(t.squaredTokens.Load())/float64(load)
-	if alone := g.addTime(m.outputs.Add(1), load, gap); alone && !gap.Held && gap.Length >= minFreeze {
+	outputs := m.outputs.Add(1)
+	g.outputs += outputs - g.lastOutputs
+	if alone := g.addTime(outputs, load, gap); alone && !gap.Held && gap.Length >= minFreeze {
 		t.resumed.Add(int64(g.reading))
 	}
 }
@@ -113,6 +118,9 @@ func (g *Gaps) addTime(outputs uint64, load int64, gap Gap) (alone bool) {
 	}
 	return alone
 }
+
+// outpaced reports whether the model's other streams were quicker. On one engine, all keep step.
+func (g *Gaps) outpaced() bool { return float64(g.outputs) > outpacedFactor*g.load }
 
 // usual is the median gap, as the mean of its class, or 0 if there has been none.
 func (g *Gaps) usual() time.Duration {

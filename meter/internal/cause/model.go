@@ -42,6 +42,8 @@ type Model struct {
 	// paces has one entry for each class of load and context, and overall is of them all.
 	paces   map[paceClass]*pace
 	overall pace
+	// throughput is a moving average of theirs.
+	throughput float64
 	// prompts goes by the number of bits in a prompt's uncached tokens.
 	prompts [promptClasses]promptTime
 	// logTokens is a moving average of the logarithm of the prompts' sizes.
@@ -87,6 +89,8 @@ func (m *Model) learnPace(sample pace) {
 	}
 	m.paces[class].learn(sample)
 	m.overall.learn(sample)
+	m.throughput = cmp.Or(m.throughput, sample.throughput())
+	m.throughput += (sample.throughput() - m.throughput) / 32
 	m.engineMisses = max(m.engineMisses-1, 0)
 }
 

@@ -15,6 +15,8 @@ const (
 	maxEngineLoad = 2
 	// An engine that makes under this share of the tokens that it has before is not merely busy.
 	minThroughput = 0.75
+	// One that makes moreThroughput times what it usually does is.
+	moreThroughput = 1.25
 	// After slowEngineMisses, more load or context is not blamed: requests pile up on a slow engine.
 	slowEngineMisses, maxEngineMisses = 3, 10
 )
@@ -34,8 +36,9 @@ func (t *Timeline) slowCause(r *Request, result *Result) (Cause, losses) {
 	frozen, alone, held := g.frozen()
 	prefill := min(lost.charged, g.total-alone)
 	lost.doubtRereading(r.atRead, r.atEnd)
-	// Streams of another model can hide the steps that read a long prompt.
-	doubted := held + max(lost.doubted, r.atEnd.unusualArrived-r.atRead.unusualRead-prefill)
+	// Streams of another model or replica can hide the steps that read a long prompt.
+	unseen := r.atEnd.unseenReading - r.atRead.unseenReading
+	doubted := held + max(lost.doubted, unseen, r.atEnd.unusualArrived-r.atRead.unusualRead-prefill)
 	steady := max(g.total-prefill-alone-doubted, 0)
 
 	allowed := scale(time.Second, float64(result.OutputTokens)/result.TargetTPS)
@@ -45,15 +48,16 @@ func (t *Timeline) slowCause(r *Request, result *Result) (Cause, losses) {
 	}
 	switch half := (g.total - healthy) / 2; {
 	case half <= 0 || result.Hidden:
-	case alone > half:
+	case alone-unseen > half:
 		return Paused, lost
 	case prefill > half && lost.culprit != nil:
 		return Prefill, lost
 	case steady-healthy <= half:
 	case min(frozen-held, lost.unexplained) > half:
 		return Engine, lost
-	case g.n > 0:
-		return result.Model.steadyCause(paceOf(r, result, steady), ownContext(r, result), frozen-prefill-alone <= half), lost
+	case g.n > 0 && !g.outpaced():
+		even := frozen-prefill-alone <= half && !r.loadInDoubt()
+		return result.Model.steadyCause(paceOf(r, result, steady), ownContext(r, result), even), lost
 	}
 	return Unknown, lost
 }
@@ -68,10 +72,12 @@ func (t *Timeline) gapCause(r *Request, result *Result) (Cause, losses) {
 	lost.doubtRereading(r.atRead, r.atEnd)
 	switch half := g.longest.Length / 2; {
 	case g.longestAlone:
-		return Paused, lost
+		if r.atEnd.unseenReading-r.atRead.unseenReading <= half {
+			return Paused, lost
+		}
 	case lost.charged > half && lost.culprit != nil:
 		return Prefill, lost
-	case g.n > 0 && g.usual() > half:
+	case g.n > 0 && g.usual() > half && !g.outpaced():
 		return result.Model.steadyCause(paceOf(r, result, time.Duration(g.n)*g.usual()), ownContext(r, result), true), lost
 	case lost.unexplained > half && g.longest.Length >= g.shortestFreeze():
 		return Engine, lost
@@ -92,15 +98,19 @@ func ownContext(r *Request, result *Result) float64 {
 }
 
 // steadyCause looks for healthy requests that differ from a slow one in one thing only.
-// even says that the slow one was slow throughout, and not by freezes.
+// even says that the slow one was slow throughout, and not by freezes, at a load that is known.
 func (m *Model) steadyCause(slow pace, ownContext float64, even bool) Cause {
 	// How many times quicker the best healthy step was with less load, and with less context.
 	var lessLoad, lessContext, bestThroughput float64
+	// A slow engine on which requests pile up looks like a busy one, except that it makes no
+	// more tokens than before, and that its steps are far from any healthy ones.
+	busier := slow.throughput() >= moreThroughput*m.throughput
 	for _, healthy := range m.paces {
 		if slow.at-healthy.at > keepHealthy {
 			continue
 		}
 		quicker, moreLoad, moreContext := slow.step/healthy.step, slow.load/healthy.load, slow.context/healthy.context
+		busier = busier || quicker < slowerStep && moreLoad < maxEngineLoad && moreContext >= 1/similarContext
 		// More load or context lengthens a step at most in proportion.
 		switch sameLoad, sameContext := moreLoad <= similarLoad, moreContext <= similarContext; {
 		case sameContext && moreLoad <= maxEngineLoad && quicker >= slowerEngine*max(moreLoad, 1)*max(moreContext, 1):
@@ -109,19 +119,22 @@ func (m *Model) steadyCause(slow pace, ownContext float64, even bool) Cause {
 		case sameLoad && sameContext:
 		case sameContext:
 			lessLoad = max(lessLoad, quicker)
-			if moreContext >= 1/similarContext {
-				bestThroughput = max(bestThroughput, healthy.throughput())
-			}
+			bestThroughput = max(bestThroughput, healthy.throughput())
 		case sameLoad && ownContext > similarContext*healthy.context:
 			lessContext = max(lessContext, quicker)
 		}
 	}
 	switch {
 	case !even, m.engineMisses >= slowEngineMisses:
-	case lessLoad >= slowerStep*max(lessContext, 1) && slow.throughput() >= minThroughput*bestThroughput:
+	case lessLoad >= slowerStep*max(lessContext, 1) && busier && slow.throughput() >= minThroughput*bestThroughput:
 		return Concurrency
 	case lessContext >= slowerStep*max(lessLoad, 1):
 		return Context
 	}
 	return Unknown
+}
+
+// loadInDoubt reports whether the engine had a queue, in which the unstreamed requests may have been.
+func (r *Request) loadInDoubt() bool {
+	return r.atRead.unstreamed+r.atEnd.unstreamed > 0 && r.readBy-r.arrived-(r.atRead.charged-r.atArrival.charged) > minQueuedSteps*r.atRead.pace
 }

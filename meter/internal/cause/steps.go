@@ -15,6 +15,8 @@ const (
 	together = 50 * time.Millisecond
 	// maxAdmitted is how many queued prompts are taken to be let in at once.
 	maxAdmitted = 4
+	// A silence that goes on is judged again only when it has grown by one part in maxOpenPieces.
+	maxOpenPieces = 64
 	// maxEndedPending bounds the requests that stay pending after their end.
 	maxEndedPending = 256
 )
@@ -58,7 +60,8 @@ func (t *Timeline) judgeStep(began, to time.Duration, over bool) {
 		began = max(began, t.busySince)
 	}
 	from := max(began, previous)
-	if to <= from || to-began < minSilence {
+	// Clients can leave a long silence by the thousand, and each judgement walks the queue.
+	if to <= from || to-began < minSilence || !over && to-from < (to-began)/maxOpenPieces {
 		return
 	}
 	if t.settled = to; streams+t.inState[waiting] == 0 {
@@ -69,8 +72,7 @@ func (t *Timeline) judgeStep(began, to time.Duration, over bool) {
 		if began-previous > 3*max(t.pace, minSilence) && previous > t.busySince {
 			t.pace = min(t.pace, minSilence) // the steps since were too short to be kept
 		}
-		// More streams can lengthen a step at most in proportion.
-		usual = scale(max(t.pace, minSilence), max(float64(t.load.Load())/max(t.paceLoad, 1), 1))
+		usual = t.usualStep(began, length)
 	}
 	s := stall{from: from, to: to}
 	switch lost := min(to-from-t.paused(from, to), length-usual); {
@@ -86,6 +88,25 @@ func (t *Timeline) judgeStep(began, to time.Duration, over bool) {
 	if streams > 0 && over && s.doubted == 0 && (s.charged == 0 || s.unexplained >= minSilence) {
 		t.learnPace(length-s.charged, usual)
 	}
+}
+
+// usualStep returns how long a step would have been with no prompt in it, at most.
+func (t *Timeline) usualStep(began, length time.Duration) time.Duration {
+	pace := max(t.pace, minSilence)
+	// More streams can lengthen a step at most in proportion.
+	usual, long := scale(pace, max(float64(t.load.Load())/max(t.paceLoad, 1), 1)), scale(pace, longStep)
+	if usual <= long || length <= long {
+		return usual
+	}
+	// While every step reads a prompt and streams pile up, that bound would grow to hide the prompts.
+	var unread time.Duration
+	for _, r := range t.readablePrompts(began, pace) {
+		if r.reading.learned {
+			unread += max(r.reading.expected-r.charged, 0)
+		}
+	}
+	clear(t.readable)
+	return min(usual, max(length-unread, long))
 }
 
 // learnPace follows a slower engine within a few steps, and is little moved by one freeze.
@@ -147,7 +168,7 @@ func (t *Timeline) readablePrompts(began, usual time.Duration) []*Request {
 			continue
 		}
 		idle, overtaken := now-r.activeAt, r.arrived < t.admittedUpTo
-		if r.state == unstreamed && (r.largelyRead() && idle > together+2*usual || overtaken && idle > soon) {
+		if r.state == unstreamed && (r.largelyRead() && idle > together+2*usual || overtaken && (r.charged > 0 || idle > soon)) {
 			continue // it shows no first token, but its reading is over
 		}
 		if continues := r.charged > 0 && idle <= soon; now-r.steadyArrival > soon {

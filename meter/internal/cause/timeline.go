@@ -48,6 +48,9 @@ type Timeline struct {
 	lastRelease time.Duration
 	// unusualArrived and unusualRead add up the expected reading time of unusually long prompts.
 	unusualArrived, unusualRead time.Duration
+	// unseenReading adds up the time in which long prompts may have been read with no long step
+	// to show for it, as when the upstream is several engines.
+	unseenReading time.Duration
 	steps
 	progress
 	// unreported is for OnInterference, which is called with no lock held.
@@ -58,6 +61,9 @@ type interference struct {
 	labels map[string]string
 	lost   time.Duration
 }
+
+// maxChoices keeps the sums over the load from overflowing.
+const maxChoices = 128
 
 type state uint8
 
@@ -85,6 +91,8 @@ type Prompt struct {
 	Tokens     int
 	NotAllText bool
 	Stream     bool
+	// Choices is how many texts it asks for, each of which is load.
+	Choices int
 }
 
 // A Request is one request on a [Timeline].
@@ -112,12 +120,16 @@ type Request struct {
 
 // A mark is a copy of the timeline's running totals.
 type mark struct {
-	charged, unusualArrived, unusualRead, resumed, admittedUpTo, pace time.Duration
-	releases                                                          int
+	charged, unusualArrived, unusualRead, unseenReading, resumed time.Duration
+	admittedUpTo, pace                                           time.Duration
+	releases, unstreamed                                         int
 }
 
 func (t *Timeline) mark() mark {
-	return mark{t.charged, t.unusualArrived, t.unusualRead, time.Duration(t.resumed.Load()), t.admittedUpTo, t.pace, t.releases}
+	return mark{
+		charged: t.charged, unusualArrived: t.unusualArrived, unusualRead: t.unusualRead, unseenReading: t.unseenReading,
+		resumed: time.Duration(t.resumed.Load()), admittedUpTo: t.admittedUpTo, pace: t.pace, releases: t.releases, unstreamed: t.inState[unstreamed],
+	}
 }
 
 // Arrive adds a request that the engine can now be at work on. It must be ended.
@@ -206,6 +218,9 @@ func (t *Timeline) markRead(r *Request, at time.Duration) {
 	if r.reading.unusual {
 		t.unusualRead += r.reading.expected
 	}
+	if wait := at - r.arrived - (t.charged - r.atArrival.charged); r.Tokens >= longPrompt && r.Stream && r.charged < wait/2 && !r.largelyRead() {
+		t.unseenReading += min(wait, r.reading.limit)
+	}
 	r.readBy, r.atRead = at, t.mark()
 	if r.hadOutput {
 		t.releases, t.lastRelease = t.releases+1, t.steadyClock(at)
@@ -218,6 +233,7 @@ func (t *Timeline) setState(r *Request, to state) {
 			t.inState[r.state] += n
 		}
 		if r.state == flowing || r.state == unstreamed {
+			n *= min(max(r.Choices, 1), maxChoices)
 			t.load.Add(int64(n))
 			tokens := int64(min(r.Tokens, maxContext))
 			t.squaredTokens.Add(int64(n) * tokens * tokens)
