@@ -67,6 +67,8 @@ func reportFlags(c *report.Config, now time.Time) *flag.FlagSet {
 		slo.DefaultTPS), positiveNumber(&o.TargetTPS))
 	flags.Func("target-ttft", fmt.Sprintf("the target `duration` to the first token (default each record's own, else %v)",
 		slo.DefaultTTFT), durationAtLeast(&o.TargetTTFT, 1))
+	flags.Func("target-gap", "the longest `duration` of silence allowed inside a stream (default each record's own, else any)",
+		durationAtLeast(&o.TargetGap, 1))
 	flags.Func("warmup", "leave out requests that start within this `duration` of the first", durationAtLeast(&o.Warmup, 0))
 	flags.Func("since", "leave out requests that start before this `time`: 2026-01-02T15:04:05Z, or 1h for an hour ago", timeOrAgo(&o.Since, now))
 	flags.Func("until", "leave out requests that start at or after this `time`", timeOrAgo(&o.Until, now))

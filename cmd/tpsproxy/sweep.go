@@ -56,6 +56,7 @@ func parseSweepFlags(cfg *sweep.Config, p *process, args []string) error {
 		config.Setting{Name: "ENV_FILE", Help: "a `file` of variables to take TPSPROXY_API_KEY from (default: TPSPROXY_ENV_FILE)"},
 		config.Setting{Name: "TARGET_TPS", Help: fmt.Sprintf("the `speed` that P5 must reach (default %v)", slo.DefaultTPS)},
 		config.Setting{Name: "TARGET_TTFT", Help: fmt.Sprintf("the `time` to the first token that goodput must keep (default %v)", slo.DefaultTTFT)},
+		config.Setting{Name: "TARGET_GAP", Help: "the longest `time` of silence inside a stream that goodput allows (default: any)"},
 	)
 	flags.StringVar(&cfg.Model, "model", "", "the model's `name` (default: the first in /v1/models)")
 	flags.Func("concurrency", "a `list` of steps, such as 1,2,4,8 (default: search for the limit)",

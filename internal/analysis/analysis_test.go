@@ -40,7 +40,7 @@ func near(t *testing.T, what string, got, want, tolerance float64) {
 }
 
 func TestSampleIsCompact(t *testing.T) {
-	if size := unsafe.Sizeof(Sample{}); size > 64 {
+	if size := unsafe.Sizeof(Sample{}); size > 80 {
 		t.Errorf("a sample takes %d bytes", size)
 	}
 }

@@ -10,9 +10,9 @@ import (
 
 // Options select and judge the requests. The zero value takes them all.
 type Options struct {
-	// TargetTPS and TargetTTFT override the targets in the records.
-	TargetTPS  float64
-	TargetTTFT time.Duration
+	// TargetTPS, TargetTTFT and TargetGap override the targets in the records.
+	TargetTPS             float64
+	TargetTTFT, TargetGap time.Duration
 
 	// A request is taken if it starts from Since and before Until, and not
 	// within Warmup of the first that does.
@@ -51,6 +51,7 @@ func (ds *Dataset) Analyze(o Options) ([]*Group, error) {
 	groups := o.group(all, names)
 	for _, g := range groups {
 		o.describe(g)
+		g.Causes = ds.causesOf(g.Samples, o.targets())
 	}
 	if len(groups) == 0 {
 		span := Span(all)
@@ -75,6 +76,10 @@ func (o *Options) inWindow(s *Sample) bool {
 	}
 	start := s.Start()
 	return !start.IsZero() && !start.Before(o.Since) && (o.Until.IsZero() || start.Before(o.Until))
+}
+
+func (o *Options) targets() Targets {
+	return Targets{TPS: float32(o.TargetTPS), TTFT: float32(o.TargetTTFT.Seconds()), Gap: float32(o.TargetGap.Seconds())}
 }
 
 func (o *Options) cold(s *Sample) bool { return s.Cold(o.ColdStart) }
@@ -118,9 +123,15 @@ func (o *Options) group(all []*Sample, names []series) (groups []*Group) {
 
 // describe works out a group's figures from its samples and its curve.
 func (o *Options) describe(g *Group) {
-	targets := Targets{TPS: float32(o.TargetTPS), TTFT: float32(o.TargetTTFT.Seconds())}
+	targets := o.targets()
 	span, last := Span(g.Samples), targets.For(g.Samples[len(g.Samples)-1])
 	g.From, g.To, g.TargetTPS, g.TargetTTFTSeconds = span.From, span.To, Round(float64(last.TPS)), Round(float64(last.TTFT))
+	for _, s := range slices.Backward(g.Samples) {
+		if gap := targets.For(s).Gap; gap > 0 {
+			g.TargetGapSeconds = new(Round(float64(gap)))
+			break
+		}
+	}
 	g.TargetsChanged = slices.ContainsFunc(g.Samples, func(s *Sample) bool { return targets.For(s) != last })
 	g.Untimed = Count(g.Samples, func(s *Sample) bool { return !s.Timed() })
 	g.Warm, g.Stepped = Where(g.Samples, o.warm), len(o.Steps) > 0

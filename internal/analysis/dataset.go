@@ -7,14 +7,20 @@ import (
 	"github.com/tpsproxy/tpsproxy/meter"
 )
 
-// A Dataset holds requests at 64 bytes each. The zero value is empty, and it is
+// A Dataset holds requests at 80 bytes each, and the ids of the worst. The zero value is empty, and it is
 // safe for concurrent use.
 type Dataset struct {
+	// Expected is the options that Analyze will be given, as far as they are known
+	// before the first record. It only decides whose ids are kept.
+	Expected Options
+
 	mu      sync.Mutex // guards the rest
 	samples []*Sample
 	block   []Sample // the latest samples, which are allocated together
 	series  []series
 	numbers map[series]uint32
+	sources sourceTable
+	worst   worstIDs
 }
 
 type series struct{ instance, upstream, model string }
@@ -34,11 +40,18 @@ func (ds *Dataset) Add(r *meter.Record) {
 		ds.numbers[key], ds.series = number, append(ds.series, key)
 	}
 	sample.Series = number
+	if r.SlowedBy != nil {
+		sample.culpritSource = ds.sources.number(r.SlowedBy)
+	}
 	if len(ds.block) == cap(ds.block) {
 		ds.block = make([]Sample, 0, 4096)
 	}
 	ds.block = append(ds.block, sample)
-	ds.samples = append(ds.samples, &ds.block[len(ds.block)-1])
+	added := &ds.block[len(ds.block)-1]
+	ds.samples = append(ds.samples, added)
+	if ds.Expected.inWindow(added) {
+		ds.worst.offer(series{upstream: key.upstream, model: key.model}, added, ds.Expected.targets(), r)
+	}
 }
 
 // Len returns the number of records.

@@ -12,11 +12,14 @@ type Group struct {
 	// The targets are those of the last request.
 	TargetTPS         float64 `json:"target_tps"`
 	TargetTTFTSeconds float64 `json:"target_ttft_s"`
+	// TargetGapSeconds is that of the last request that had one.
+	TargetGapSeconds *float64 `json:"target_gap_s"`
 
-	// Counts and Throughput include cold starts. Speeds and the curve do not.
+	// Counts, Causes and Throughput include cold starts. Speeds and the curve do not.
 	Counts
 	Throughput
 	Speeds
+	Causes      Causes       `json:"causes"`
 	ColdStarts  *ColdStarts  `json:"cold_starts"`
 	Concurrency *Percentiles `json:"concurrency"`
 

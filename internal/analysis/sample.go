@@ -17,12 +17,12 @@ import (
 	"github.com/tpsproxy/tpsproxy/meter"
 )
 
-// A Sample is one request in 64 bytes. A number that is unknown is NaN. Times
+// A Sample is one request in 80 bytes. A number that is unknown is NaN. Times
 // are in seconds, and the fields mean what those of [meter.Record] do.
 type Sample struct {
 	start int64 // Unix microseconds
 
-	Duration, TTFT, Load            float32
+	Duration, TTFT, Load, MaxGap    float32
 	OutputTPS, DecodeTPS, PromptTPS float32
 	Input, Cached, Output           float32
 	Concurrency                     float32
@@ -31,7 +31,12 @@ type Sample struct {
 	// Series numbers the instance, upstream and model within a [Dataset].
 	Series uint32
 
+	// These describe the record's slowed_by. Only a [Dataset] sets culpritSource.
+	culpritInput  float32
+	culpritSource uint16
+
 	outcome, noRate, promptSource uint8
+	slowCause, waitCause          uint8
 	flags                         Flag
 }
 
@@ -50,7 +55,7 @@ const (
 	abandonedBeforeOutput // a stream that was given up or failed before any output
 )
 
-// Unrecognised stands for an outcome or a reason that this version lacks.
+// Unrecognised stands for an outcome, a reason or a cause that this version lacks.
 const Unrecognised = "other"
 
 // A sample holds an index into each of these. The last takes any other value.
@@ -66,6 +71,8 @@ var (
 	promptSources = []meter.PromptRateSource{
 		meter.PromptRateEngine, meter.PromptRateTTFT, meter.PromptRateApparent, Unrecognised,
 	}
+	slowCauses = slices.Concat([]string{""}, slo.SlowCauses, []string{Unrecognised})
+	waitCauses = slices.Concat([]string{""}, slo.WaitCauses, []string{Unrecognised})
 )
 
 func index[T comparable](known []T, v T) uint8 {
@@ -83,9 +90,14 @@ func SampleOf(r *meter.Record) Sample {
 		start: r.Time.UnixMicro(), Duration: float32(r.DurationSeconds), TTFT: number(r.TTFTSeconds), Load: number(r.LoadSeconds),
 		OutputTPS: number(r.OutputTPS), DecodeTPS: number(r.DecodeTPS), PromptTPS: number(r.PromptTPS),
 		Input: number(r.InputTokens), Cached: number(r.CachedTokens), Output: number(r.OutputTokens),
-		Concurrency: number(r.Concurrency), targets: Targets{float32(r.TargetTPS), float32(r.TargetTTFTSeconds)},
+		Concurrency: number(r.Concurrency), MaxGap: number(r.MaxGapSeconds), culpritInput: unknown,
+		targets:   Targets{float32(r.TargetTPS), float32(r.TargetTTFTSeconds), float32(r.TargetGapSeconds)},
+		slowCause: index(slowCauses, string(r.SlowCause)), waitCause: index(waitCauses, string(r.WaitCause)),
 		outcome: index(outcomes, outcome), noRate: index(noRates, r.NoRate),
 		promptSource: index(promptSources, r.PromptRateSource),
+	}
+	if r.SlowedBy != nil {
+		s.culpritInput = number(r.SlowedBy.InputTokens)
 	}
 	set := func(f Flag, has bool) {
 		if has {

@@ -100,7 +100,8 @@ type Counts struct {
 
 	SpeedObjective Objective `json:"slo_output_tps"`
 	TTFTObjective  Objective `json:"slo_ttft"`
-	// Slow is the requests that missed either target, and Rest the others.
+	GapObjective   Objective `json:"slo_gap"`
+	// Slow is the requests that missed any target, and Rest the others.
 	Slow Retries `json:"slow"`
 	Rest Retries `json:"rest"`
 }
@@ -118,7 +119,7 @@ func CountsOf(samples []*Sample, t Targets) Counts {
 		Requests: len(samples), Outcomes: map[meter.Outcome]int{}, NoRate: map[meter.NoRate]int{},
 		Failed: Count(samples, (*Sample).Failed), Streamed: having(Streamed),
 		Estimated: having(Estimated), EngineTimed: having(EngineTimed),
-		SpeedObjective: t.JudgeSpeed(samples), TTFTObjective: t.JudgeTTFT(samples),
+		SpeedObjective: t.JudgeSpeed(samples), TTFTObjective: t.JudgeTTFT(samples), GapObjective: t.JudgeGap(samples),
 	}
 	var cached, input float64
 	for _, s := range samples {
@@ -185,7 +186,7 @@ func ThroughputOf(samples []*Sample, t Targets) Throughput {
 	sum := totals{seconds: Span(samples).Seconds()}
 	for _, s := range samples {
 		if s.Timed() {
-			sum.add(s, 1, orZero(s.Output), slo.Good(s.Outcome(), t.SpeedVerdict(s), t.ttftVerdict(s)))
+			sum.add(s, 1, orZero(s.Output), slo.Good(s.Outcome(), t.SpeedVerdict(s), t.ttftVerdict(s), t.gapVerdict(s)))
 		}
 	}
 	return sum.rates()

@@ -6,13 +6,17 @@ import (
 	"github.com/tpsproxy/tpsproxy/internal/common/slo"
 )
 
-// Targets are a speed, and a time to the first token in seconds. In a method's
-// receiver, a field that is not zero overrides each request's own target.
-type Targets struct{ TPS, TTFT float32 }
+// Targets are a speed, and in seconds a time to the first token and a longest gap. In
+// a method's receiver, a field that is not zero overrides each request's own target.
+type Targets struct{ TPS, TTFT, Gap float32 }
 
-// For returns the targets that a request is judged by.
+// For returns the targets that a request is judged by. Gap is zero if it has none.
 func (t Targets) For(s *Sample) Targets {
-	return Targets{cmp.Or(t.TPS, s.targets.TPS, slo.DefaultTPS), cmp.Or(t.TTFT, s.targets.TTFT, float32(slo.DefaultTTFT.Seconds()))}
+	return Targets{
+		TPS:  cmp.Or(t.TPS, s.targets.TPS, slo.DefaultTPS),
+		TTFT: cmp.Or(t.TTFT, s.targets.TTFT, float32(slo.DefaultTTFT.Seconds())),
+		Gap:  cmp.Or(t.Gap, s.targets.Gap),
+	}
 }
 
 // SpeedVerdict sets one request against its target speed.
@@ -22,9 +26,32 @@ func (t Targets) ttftVerdict(s *Sample) slo.Verdict {
 	return slo.JudgeTTFT(s.TTFT, s.Is(abandonedBeforeOutput), s.Duration, t.For(s).TTFT)
 }
 
-func (t Targets) missed(s *Sample) bool {
-	return t.SpeedVerdict(s) == slo.Missed || t.ttftVerdict(s) == slo.Missed
+func (t Targets) gapVerdict(s *Sample) slo.Verdict { return slo.JudgeGap(s.MaxGap, t.For(s).Gap) }
+
+// objectives is a set of the things that a request can miss.
+type objectives uint8
+
+const (
+	speedObjective objectives = 1 << iota
+	gapObjective
+	ttftObjective
+)
+
+// misses returns the objectives that a request missed.
+func (t Targets) misses(s *Sample) (missed objectives) {
+	if t.SpeedVerdict(s) == slo.Missed {
+		missed |= speedObjective
+	}
+	if t.gapVerdict(s) == slo.Missed {
+		missed |= gapObjective
+	}
+	if t.ttftVerdict(s) == slo.Missed {
+		missed |= ttftObjective
+	}
+	return missed
 }
+
+func (t Targets) missed(s *Sample) bool { return t.misses(s) != 0 }
 
 // An Objective counts the requests that were judged by one target.
 type Objective struct {
@@ -43,6 +70,9 @@ func (t Targets) JudgeSpeed(samples []*Sample) Objective { return judge(samples,
 
 // JudgeTTFT sets requests against their target time to the first token.
 func (t Targets) JudgeTTFT(samples []*Sample) Objective { return judge(samples, t.ttftVerdict) }
+
+// JudgeGap sets the requests that have a target gap against it.
+func (t Targets) JudgeGap(samples []*Sample) Objective { return judge(samples, t.gapVerdict) }
 
 func judge(samples []*Sample, verdictOf func(*Sample) slo.Verdict) (o Objective) {
 	for _, s := range samples {

@@ -18,11 +18,14 @@ type parser struct {
 	object
 	// wrapped is the still escaped line that a log entry holds.
 	wrapped, unwrapped []byte
+	labels             labelReader
 }
 
 // An object is what has been found so far in the current JSON object.
 type object struct {
 	record meter.Record
+	// culprit is what the record's SlowedBy points to, if it has one.
+	culprit meter.Culprit
 	// isRecord is set by a field that only a record has, and isLog by one that
 	// only a log entry has.
 	isRecord, isLog bool
@@ -35,6 +38,7 @@ type object struct {
 func (p *parser) begin(text []byte) (int, jsonscan.Status) {
 	p.scanner.Reset()
 	p.object, p.wrapped = object{record: meter.Record{DurationSeconds: math.NaN()}}, p.wrapped[:0]
+	p.labels.source = p.labels.source[:0]
 	return p.resume(text)
 }
 
@@ -49,6 +53,9 @@ func (p *parser) finish() *meter.Record {
 	if r := &p.record; !p.hasStreamed {
 		r.Streamed = r.TTFTSeconds != nil || r.OutputTPS != nil && r.RateSource != meter.RateEngine
 	}
+	if p.record.SlowedBy != nil {
+		p.culprit.Labels = p.labels.decode()
+	}
 	return &p.record
 }
 
@@ -61,7 +68,8 @@ var (
 	markerFields = []string{"duration_s", "output_tokens", "output_tps", "ttft_s"}
 	readFields   = append(strings.Fields(`v time instance upstream model endpoint status outcome streamed retry
 		input_tokens cached_tokens token_source input_token_source load_s decode_tps prompt_tps concurrency
-		rate_source prompt_rate_source no_rate target_tps target_ttft_s slo_ttft`), markerFields...)
+		rate_source prompt_rate_source no_rate target_tps target_ttft_s slo_ttft
+		max_gap_s target_gap_s slow_cause wait_cause`), markerFields...)
 )
 
 func newParser() *parser {
@@ -78,8 +86,15 @@ func newParser() *parser {
 			fields[name] = recordField(name, field)
 		}
 	}
-	p.scanner.Init(jsonscan.Compile(fields), p)
+	fields["id"], fields["request_id"] = idField(&p.record.ID), idField(&p.record.RequestID)
+	p.scanner.Init(jsonscan.Compile(fields, p.culpritFields()), p)
 	return p
+}
+
+// idField reads an id. No figure depends on one, so an id that is not text is
+// left out, and its record is kept.
+func idField(id *string) jsonscan.Field[parser] {
+	return jsonscan.Field[parser]{Value: func(_ *parser, v jsonscan.Value) { *id = v.Str() }}
 }
 
 // recordField reads one field of the parser's record. A null is unknown, as if the

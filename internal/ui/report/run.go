@@ -70,7 +70,7 @@ func Run(cfg Config) error {
 
 func fromFiles(paths []string, stdin io.Reader, o analysis.Options, status *terminal.StatusLine) (*Report, error) {
 	defer status.Clear()
-	var data analysis.Dataset
+	data := analysis.Dataset{Expected: o}
 	reader := records.Reader{OnRecord: data.Add}
 	show := func(doing string) { status.Show(format.Counted(data.Len(), "record") + ": " + doing) }
 	for _, path := range paths {

@@ -36,6 +36,9 @@ func (s section) writeText(out *bytes.Buffer) {
 		fmt.Fprintf(out, "\n%s\n", l.Title)
 		writeFacts(out, l.Facts, 12)
 	}
+	if s.Why != nil {
+		s.Why.writeText(out)
+	}
 	for _, t := range s.Tables {
 		t.writeText(out)
 	}
@@ -44,6 +47,25 @@ func (s section) writeText(out *bytes.Buffer) {
 	}
 	for _, c := range s.Caveats {
 		wrap(out, "Warning: ", c)
+	}
+}
+
+func (e *explanation) writeText(out *bytes.Buffer) {
+	out.WriteString("\nWhy requests missed\n")
+	for _, r := range e.Reasons {
+		label := r.Label
+		for _, sentence := range r.Sentences {
+			writeFacts(out, []fact{{label, sentence}}, 12)
+			label = ""
+		}
+		lead := "Worst:"
+		for _, request := range r.Worst {
+			wrap(out, fmt.Sprintf("%22s ", lead), request)
+			lead = ""
+		}
+	}
+	if e.Note != "" {
+		wrap(out, "  ", e.Note)
 	}
 }
 

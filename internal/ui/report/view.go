@@ -27,6 +27,7 @@ type section struct {
 	Title   string
 	Tiles   []tile
 	Lists   []list
+	Why     *explanation // nil if there is nothing to explain
 	Caveats []string
 	Tables  []table
 	group   *Group // nil for a pair
@@ -97,7 +98,7 @@ func (r *Report) view() view {
 	for _, g := range r.Groups {
 		v.Sections = append(v.Sections, section{
 			Title: title(g.Model, g.Upstream), Tiles: g.tiles(), Lists: []list{g.workload(), g.throughput(), g.limits()},
-			Caveats: g.Caveats, group: g,
+			Why: explain(g.Causes), Caveats: g.Caveats, group: g,
 			Tables: slices.DeleteFunc([]table{g.perRequest(), g.byInput(), g.byConcurrency()}, func(t table) bool { return t.Rows == nil }),
 		})
 	}
@@ -170,7 +171,11 @@ func (g *Group) throughput() list {
 	}
 	if g.AggregateTPS != nil {
 		l.add("Aggregate", "%s output tokens/s", format.Number(*g.AggregateTPS))
-		l.add("Goodput", "%s output tokens/s in replies that met both targets", format.Number(*g.GoodputTPS))
+		targets := "both targets"
+		if g.TargetGapSeconds != nil {
+			targets = "all three targets"
+		}
+		l.add("Goodput", "%s output tokens/s in replies that met %s", format.Number(*g.GoodputTPS), targets)
 	}
 	l.add("QPS", "%s requests/s", format.Number(*g.QPS))
 	if g.TotalTPS != nil {
@@ -188,6 +193,11 @@ func (g *Group) limits() list {
 	}
 	if o := g.TTFTObjective; o.Judged > 0 {
 		l.add("TTFT", "%s missed %s", partOf(o.Missed, o.Judged), format.Seconds(g.TargetTTFTSeconds))
+	}
+	if o := g.GapObjective; o.Judged > 0 {
+		l.add("Gap", "%s stood still for over %s", partOf(o.Missed, o.Judged), format.Seconds(*g.TargetGapSeconds))
+	} else if g.TargetGapSeconds != nil {
+		l.add("Gap", "not judged: no request has a max_gap_s")
 	}
 	if at := g.Saturation; at != nil {
 		l.add("Saturation", "at concurrency %d, with %s tokens/s; %s", at.Concurrency, format.Number(at.AggregateTPS), g.SaturationNote)
@@ -221,6 +231,7 @@ func formulas() []fact {
 		{"Prompt speed", "(input − cached tokens) / prefill time. By engine: its own time. By ttft: includes queueing, " +
 			"so it reads low. Apparent: cache hits are unknown, and inflate it"},
 		{"TTFT", "first token − start of the request; streams only"},
+		{"Gap", "the longest silence inside a stream, after its first token"},
 		{"Concurrency", "the time-average of requests in flight on one instance during a request, itself included"},
 		{"Aggregate", "output tokens of all requests / time. On the curve: tokens / time at that concurrency, " +
 			"without the tokens of failed requests"},
