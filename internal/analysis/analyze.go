@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"sync"
 	"time"
 )
 
@@ -49,10 +50,16 @@ func (ds *Dataset) Analyze(o Options) ([]*Group, error) {
 		o.Since = cmp.Or(Span(Where(all, o.inWindow)).From, o.Since).Add(o.Warmup) // an empty window stays empty
 	}
 	groups := o.group(all, names)
+	var counting sync.WaitGroup // the two halves write different fields
+	counting.Go(func() {
+		for _, g := range groups {
+			g.Counts, g.Causes = CountsOf(g.Samples, o.targets()), ds.causesOf(g.Samples, o.targets())
+		}
+	})
 	for _, g := range groups {
 		o.describe(g)
-		g.Causes = ds.causesOf(g.Samples, o.targets())
 	}
+	counting.Wait()
 	if len(groups) == 0 {
 		span := Span(all)
 		if span.From.IsZero() {
@@ -88,40 +95,69 @@ func (o *Options) warm(s *Sample) bool { return !o.cold(s) }
 // group sorts the requests in the window into groups, and builds their curves.
 // Requests outside the window still count as load on their engine.
 func (o *Options) group(all []*Sample, names []series) (groups []*Group) {
-	byModel, byEngine := map[series]*Group{}, map[series][]*Sample{}
-	groupOf := make([]*Group, len(names)) // by series
-	for _, s := range all {
-		n := names[s.Series]
-		engine, model := series{instance: n.instance, upstream: n.upstream}, series{upstream: n.upstream, model: n.model}
-		byEngine[engine] = append(byEngine[engine], s)
-		if !o.inWindow(s) {
+	modelOf, models := numberBy(names, func(n series) series { return series{upstream: n.upstream, model: n.model} })
+	engineOf, engines := numberBy(names, func(n series) series { return series{instance: n.instance, upstream: n.upstream} })
+
+	byModel, counted := make([]*Group, models), make([]bool, len(names))
+	for model, samples := range partition(Where(all, o.inWindow), modelOf, models) {
+		if len(samples) == 0 {
 			continue
 		}
-		if groupOf[s.Series] == nil {
-			if byModel[model] == nil {
-				byModel[model] = &Group{Upstream: n.upstream, Model: n.model}
-				groups = append(groups, byModel[model])
+		n := names[samples[0].Series]
+		g := &Group{Upstream: n.upstream, Model: n.model, Basis: Basis{Samples: samples, concurrencies: make([]float32, 0, len(samples))}}
+		for _, s := range samples {
+			if !counted[s.Series] {
+				counted[s.Series], g.Instances = true, g.Instances+1
 			}
-			groupOf[s.Series] = byModel[model]
-			groupOf[s.Series].Instances++
 		}
-		groupOf[s.Series].Samples = append(groupOf[s.Series].Samples, s)
+		byModel[model], groups = g, append(groups, g)
 	}
-	for _, n := range names { // in a fixed order, so that sums round alike
-		engine := series{instance: n.instance, upstream: n.upstream}
-		AttributeEngineTime(byEngine[engine], func(s *Sample, share EngineTime) {
-			if g := groupOf[s.Series]; o.inWindow(s) && o.warm(s) {
+	for _, samples := range partition(all, engineOf, engines) {
+		AttributeEngineTime(samples, func(s *Sample, share EngineTime) {
+			if g := byModel[modelOf[s.Series]]; o.inWindow(s) && o.warm(s) {
 				g.Curve.Add(s, share)
 				g.concurrencies = append(g.concurrencies, float32(share.Concurrency))
 				g.SharedEngine = g.SharedEngine || share.OtherTokens >= 1
 			}
 		})
-		delete(byEngine, engine)
 	}
 	return groups
 }
 
-// describe works out a group's figures from its samples and its curve.
+// numberBy gives series with the same key the same number, and returns how many
+// numbers there are. Their order is fixed, so that sums always round alike.
+func numberBy(names []series, key func(series) series) (numbers []int, count int) {
+	known := map[series]int{}
+	for _, n := range names {
+		if _, ok := known[key(n)]; !ok {
+			known[key(n)] = len(known)
+		}
+		numbers = append(numbers, known[key(n)])
+	}
+	return numbers, len(known)
+}
+
+// partition splits samples by the part that their series is in. It takes no more
+// memory than the parts need, and none if one part has every sample.
+func partition(samples []*Sample, partOf []int, count int) [][]*Sample {
+	parts, sizes := make([][]*Sample, count), make([]int, count)
+	for _, s := range samples {
+		sizes[partOf[s.Series]]++
+	}
+	if whole := slices.Index(sizes, len(samples)); whole >= 0 {
+		parts[whole] = slices.Clip(samples)
+		return parts
+	}
+	for part, size := range sizes {
+		parts[part] = make([]*Sample, 0, size)
+	}
+	for _, s := range samples {
+		parts[partOf[s.Series]] = append(parts[partOf[s.Series]], s)
+	}
+	return parts
+}
+
+// describe works out a group's figures, but for its counts and causes.
 func (o *Options) describe(g *Group) {
 	targets := o.targets()
 	span, last := Span(g.Samples), targets.For(g.Samples[len(g.Samples)-1])
@@ -135,7 +171,7 @@ func (o *Options) describe(g *Group) {
 	g.TargetsChanged = slices.ContainsFunc(g.Samples, func(s *Sample) bool { return targets.For(s) != last })
 	g.Untimed = Count(g.Samples, func(s *Sample) bool { return !s.Timed() })
 	g.Warm, g.Stepped = Where(g.Samples, o.warm), len(o.Steps) > 0
-	g.Counts, g.Speeds, g.WarmSpeed = CountsOf(g.Samples, targets), SpeedsOf(g.Warm), targets.JudgeSpeed(g.Warm)
+	g.Speeds, g.WarmSpeed = SpeedsOf(g.Warm), targets.JudgeSpeed(g.Warm)
 	g.Concurrency = PercentilesOfValues(g.concurrencies)
 	if g.Stepped {
 		g.Throughput = StepThroughput(g.Samples, o.Steps, targets)

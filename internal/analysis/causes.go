@@ -72,7 +72,10 @@ func (k missKind) cause(s *Sample, t Targets) meter.Cause {
 	if missed == 0 {
 		return ""
 	}
-	missedOwn, recorded := Targets{}.misses(s)&objectives(k), k.recordedCause(s)
+	missedOwn, recorded := missed, k.recordedCause(s)
+	if t != (Targets{}) {
+		missedOwn = Targets{}.misses(s) & objectives(k)
+	}
 	switch {
 	case missed&missedOwn != 0:
 		return cmp.Or(recorded, NotRecorded)

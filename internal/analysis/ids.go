@@ -1,7 +1,6 @@
 package analysis
 
 import (
-	"cmp"
 	"container/heap"
 	"strings"
 
@@ -49,7 +48,7 @@ type missHeap []*keptMiss
 func (h missHeap) Len() int      { return len(h) }
 func (h missHeap) Swap(i, j int) { h[i], h[j] = h[j], h[i] }
 func (h missHeap) Less(i, j int) bool {
-	return cmp.Or(cmp.Compare(h[i].severity, h[j].severity), cmp.Compare(h[j].order, h[i].order)) < 0
+	return h[i].severity < h[j].severity || h[i].severity == h[j].severity && h[i].order > h[j].order
 }
 func (h *missHeap) Push(miss any) { *h = append(*h, miss.(*keptMiss)) }
 

@@ -22,8 +22,10 @@ func (t Targets) For(s *Sample) Targets {
 // SpeedVerdict sets one request against its target speed.
 func (t Targets) SpeedVerdict(s *Sample) slo.Verdict { return slo.JudgeSpeed(Speed(s), t.For(s).TPS) }
 
-func (t Targets) ttftVerdict(s *Sample) slo.Verdict {
-	return slo.JudgeTTFT(s.TTFT, s.Is(abandonedBeforeOutput), s.Duration, t.For(s).TTFT)
+func (t Targets) ttftVerdict(s *Sample) slo.Verdict { return judgeTTFT(s, t.For(s).TTFT) }
+
+func judgeTTFT(s *Sample, target float32) slo.Verdict {
+	return slo.JudgeTTFT(s.TTFT, s.Is(abandonedBeforeOutput), s.Duration, target)
 }
 
 func (t Targets) gapVerdict(s *Sample) slo.Verdict { return slo.JudgeGap(s.MaxGap, t.For(s).Gap) }
@@ -39,13 +41,14 @@ const (
 
 // misses returns the objectives that a request missed.
 func (t Targets) misses(s *Sample) (missed objectives) {
-	if t.SpeedVerdict(s) == slo.Missed {
+	t = t.For(s)
+	if slo.JudgeSpeed(Speed(s), t.TPS) == slo.Missed {
 		missed |= speedObjective
 	}
-	if t.gapVerdict(s) == slo.Missed {
+	if slo.JudgeGap(s.MaxGap, t.Gap) == slo.Missed {
 		missed |= gapObjective
 	}
-	if t.ttftVerdict(s) == slo.Missed {
+	if judgeTTFT(s, t.TTFT) == slo.Missed {
 		missed |= ttftObjective
 	}
 	return missed

@@ -1,12 +1,14 @@
 package records
 
 import (
+	"bytes"
 	"fmt"
 	"math"
 	"reflect"
 	"slices"
 	"strings"
 	"time"
+	"unicode/utf8"
 
 	"github.com/tpsproxy/tpsproxy/internal/common/jsonscan"
 	"github.com/tpsproxy/tpsproxy/meter"
@@ -94,7 +96,15 @@ func newParser() *parser {
 // idField reads an id. No figure depends on one, so an id that is not text is
 // left out, and its record is kept.
 func idField(id *string) jsonscan.Field[parser] {
-	return jsonscan.Field[parser]{Value: func(_ *parser, v jsonscan.Value) { *id = v.Str() }}
+	return jsonscan.Field[parser]{Value: func(_ *parser, v jsonscan.Value) { *id = stringOf(v) }}
+}
+
+// stringOf is [jsonscan.Value.Str], but quicker for a string that has no escapes.
+func stringOf(v jsonscan.Value) string {
+	if v.Kind == jsonscan.String && bytes.IndexByte(v.Raw, '\\') < 0 && utf8.Valid(v.Raw) {
+		return string(v.Raw)
+	}
+	return v.Str()
 }
 
 // recordField reads one field of the parser's record. A null is unknown, as if the
@@ -162,7 +172,7 @@ func setter(target reflect.Value) (want string, set func(jsonscan.Value) bool) {
 	t := target.Addr().Interface().(*time.Time)
 	return "a time such as 2026-01-02T15:04:05Z", func(v jsonscan.Value) bool {
 		var err error
-		*t, err = ParseTime(v.Str())
+		*t, err = ParseTime(stringOf(v))
 		return err == nil && (t.IsZero() || t.Unix() >= 0 && t.Unix() < 100*maxValue)
 	}
 }

@@ -13,6 +13,7 @@ func FuzzTheShortCutsAgreeWithTheScanner(f *testing.F) {
 		`{"v":1,"time":"2026-03-01T12:00:00Z","model":"é😀","streamed":true,"output_tokens":100,"output_tps":50}`,
 		`{"labels":{"a":"}","b":""},"ttft_s":0.1234567,"v":1}`, `{"ttft_s":1.,"load_s":1e-3}x`, `{"model":{"a":"b"},"msg":null}`,
 		`{"ttft_s":99999999.999999}`, `{"ttft_s":1.2.3}`, `{"ttft_s":.5}`, `{"mo\u0064el":"a\"b"}`, `{"a":1,}`, `{"a":"b"`, `{}`,
+		`{"id":"a","slow_cause":"prefill","slowed_by":{"id":"b\n","labels":{"a":"}"},"input_tokens":7},"ttft_s":1}`, `{"slowed_by":[{}]}`,
 	} {
 		f.Add(seed[1:])
 	}
@@ -32,7 +33,8 @@ func FuzzTheShortCutsAgreeWithTheScanner(f *testing.F) {
 				p.record.DurationSeconds = -1
 			}
 		}
-		if used != wantUsed || status != wantStatus || !reflect.DeepEqual(fast.object, slow.object) {
+		if used != wantUsed || status != wantStatus || !reflect.DeepEqual(fast.object, slow.object) ||
+			status == jsonscan.Complete && !reflect.DeepEqual(fast.labels.decode(), slow.labels.decode()) {
 			t.Errorf("got %d, %v, %+v\nwant %d, %v, %+v", used, status, fast.object, wantUsed, wantStatus, slow.object)
 		}
 	})

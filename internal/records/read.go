@@ -43,7 +43,9 @@ func (rd *Reader) Read(name string, file io.Reader) error {
 	r := &fileReader{Reader: rd, name: name, outer: newParser(), inner: newParser()}
 	text, err := decode(file)
 	if err == nil {
-		err = r.readLines(text)
+		ahead := newReadAhead(text)
+		defer ahead.Close()
+		err = r.readLines(bufio.NewReaderSize(ahead, bufferSize))
 	}
 	if errors.Is(err, io.ErrUnexpectedEOF) {
 		r.damaged("the compressed data is cut short")
@@ -204,7 +206,7 @@ const bufferSize = 256 << 10
 var otherArchives = map[string]string{"\x28\xb5\x2f\xfd": "zstd", "\xfd7zXZ": "xz", "BZh": "bzip2", "PK\x03\x04": "zip"}
 
 // decode returns the text of a file, which may be gzipped.
-func decode(file io.Reader) (*bufio.Reader, error) {
+func decode(file io.Reader) (io.Reader, error) {
 	in := bufio.NewReaderSize(file, bufferSize)
 	start, err := in.Peek(5)
 	if err != nil && !errors.Is(err, io.EOF) {
@@ -222,5 +224,5 @@ func decode(file io.Reader) (*bufio.Reader, error) {
 			return nil, fmt.Errorf("it is a %s file, and only gzip is read: unpack it into standard input", format)
 		}
 	}
-	return bufio.NewReaderSize(textfile.NewReader(in), bufferSize), nil
+	return textfile.NewReader(in), nil
 }

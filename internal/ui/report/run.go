@@ -33,7 +33,7 @@ type Config struct {
 func Run(cfg Config) error {
 	// Samples hold no pointers, so collecting often is cheap, and it keeps the
 	// heap near their size.
-	defer debug.SetGCPercent(debug.SetGCPercent(40))
+	defer debug.SetGCPercent(debug.SetGCPercent(25))
 
 	status := terminal.NewStatusLine(cfg.Stderr)
 	var baseline *Report
