@@ -7,6 +7,7 @@ import (
 	"net"
 	"net/http"
 	"net/url"
+	"sync"
 	"time"
 
 	"github.com/tpsproxy/tpsproxy/internal/config"
@@ -22,11 +23,15 @@ var Defaults = config.Values{
 	"DRAIN_TIMEOUT": "2s",
 	"LABEL_HEADERS": "tenant=" + tenantHeader,
 	"TARGET_TPS":    fmt.Sprint(targetTPS),
+	"TARGET_GAP":    targetGap.String(),
 	"CAPACITY_TPS":  fmt.Sprint(capacityTPS()),
 }
 
 const banner = `tpsproxy demo: the real proxy in front of a SIMULATED engine, with generated traffic.
 The speeds are the simulation's and say nothing about this machine.
+
+It stages an incident after %[4]g s, and then every %[5]g s: tenant batch's long prompts freeze the
+other streams, then the engine is throttled, then a crowd queues. The live page says which it found.
 
   Live page  %[1]s/
   Metrics    %[1]s/metrics
@@ -43,7 +48,8 @@ func Run(cfg *config.Settings, p server.Process) error {
 		return fmt.Errorf("starting the simulated engine: %w", err)
 	}
 	defer listener.Close()
-	engine := &http.Server{Handler: sim.New(engineConfig()), ReadHeaderTimeout: time.Minute}
+	simulated := sim.New(engineConfig())
+	engine := &http.Server{Handler: simulated, ReadHeaderTimeout: time.Minute}
 	defer engine.Close()
 	go func() { _ = engine.Serve(listener) }() // it ends with Close
 
@@ -56,21 +62,22 @@ func Run(cfg *config.Settings, p server.Process) error {
 	if cfg.Records == "-" {
 		out = p.Stderr
 	}
-	fmt.Fprintf(out, banner, s.AdminURL(), s.URL(), engineConfig().Models[0].Name)
+	fmt.Fprintf(out, banner, s.AdminURL(), s.URL(), engineConfig().Models[0].Name, firstIncident.Seconds(), period.Seconds())
 
 	// The peer is this process, whatever name its certificate is for.
 	driver := load.NewDriver(s.URL(), "", &http.Transport{
 		DisableCompression: true, MaxIdleConnsPerHost: 100, TLSClientConfig: &tls.Config{InsecureSkipVerify: true},
 	})
 	ctx, cancel := context.WithCancel(context.Background())
-	stopped := make(chan struct{})
-	go func() {
-		defer close(stopped)
-		driver.Run(ctx, workload())
+	began := time.Now()
+	var running sync.WaitGroup
+	running.Go(func() { throttle(ctx, began, simulated.SlowDown) })
+	running.Go(func() {
+		driver.Run(ctx, workload(began))
 		driver.Close()
-	}()
+	})
 	return s.Serve(func() {
 		cancel()
-		<-stopped
+		running.Wait()
 	})
 }

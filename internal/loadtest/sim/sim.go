@@ -20,6 +20,9 @@ type Config struct {
 	Slots int
 	// PrefillTPS is the prompt tokens that a request reads in a second.
 	PrefillTPS float64
+	// PrefillBlocks makes the engine read one prompt at a time, and give no stream a
+	// token meanwhile, as llama.cpp does. Otherwise a prompt delays only its own request.
+	PrefillBlocks bool
 	// OnReply, if set, is told the truth about each reply that was finished.
 	OnReply func(Truth)
 }
@@ -43,16 +46,19 @@ type Truth struct {
 
 // An Engine is an [http.Handler].
 type Engine struct {
-	cfg      Config
-	mux      *http.ServeMux
-	slots    chan struct{}
+	cfg   Config
+	mux   *http.ServeMux
+	slots chan struct{}
+	// reader is held while a prompt is read, if PrefillBlocks is set. Prompts and
+	// tokens get it in the order in which they asked.
+	reader   chan struct{}
 	requests atomic.Int64
 	slowdown atomic.Int64 // in thousandths
 }
 
 // New returns an engine.
 func New(cfg Config) *Engine {
-	e := &Engine{cfg: cfg, mux: http.NewServeMux(), slots: make(chan struct{}, cfg.Slots)}
+	e := &Engine{cfg: cfg, mux: http.NewServeMux(), slots: make(chan struct{}, cfg.Slots), reader: make(chan struct{}, 1)}
 	e.SlowDown(1)
 	e.mux.HandleFunc("POST /v1/chat/completions", e.chat)
 	e.mux.HandleFunc("GET /v1/models", e.models)
@@ -79,7 +85,14 @@ func (e *Engine) run(ctx context.Context, j job, emit func(i int, token string))
 	case <-ctx.Done():
 		return false
 	}
-	due := time.Now().Add(time.Duration(float64(j.input-j.cached) / e.cfg.PrefillTPS * float64(time.Second)))
+	prefill := time.Duration(float64(j.input-j.cached) / e.cfg.PrefillTPS * float64(time.Second))
+	if e.cfg.PrefillBlocks {
+		if !e.readAlone(ctx, prefill) {
+			return false
+		}
+		prefill = 0
+	}
+	due := time.Now().Add(prefill)
 	timer := time.NewTimer(time.Until(due))
 	defer timer.Stop()
 	for i := range j.output {
@@ -88,12 +101,35 @@ func (e *Engine) run(ctx context.Context, j job, emit func(i int, token string))
 		case <-ctx.Done():
 			return false
 		}
+		if i > 0 && len(e.reader) > 0 {
+			if !e.readAlone(ctx, 0) {
+				return false
+			}
+			due = time.Now() // the time is lost, and is not made up
+		}
 		emit(i, vocabulary[i%len(vocabulary)])
 		// From the last due time, not from now, so that lateness does not add up.
 		due = due.Add(j.model.StepTime(len(e.slots)) * time.Duration(e.slowdown.Load()) / 1000)
 		timer.Reset(time.Until(due))
 	}
 	return true
+}
+
+// readAlone waits for the prompts that are ahead, and then holds up every other request
+// for so long. It returns false if ctx ended.
+func (e *Engine) readAlone(ctx context.Context, d time.Duration) bool {
+	select {
+	case e.reader <- struct{}{}:
+		defer func() { <-e.reader }()
+	case <-ctx.Done():
+		return false
+	}
+	select {
+	case <-time.After(d):
+		return true
+	case <-ctx.Done():
+		return false
+	}
 }
 
 // vocabulary is the reply, a token at a time. Like a real model's, its tokens
