@@ -87,7 +87,8 @@ func (e *Engine) run(ctx context.Context, j job, emit func(i int, token string))
 	}
 	prefill := time.Duration(float64(j.input-j.cached) / e.cfg.PrefillTPS * float64(time.Second))
 	if e.cfg.PrefillBlocks {
-		if !e.readAlone(ctx, prefill) {
+		// An engine ends the step that it is in before it begins on a prompt.
+		if !pass(ctx, e.longestStep()) || !e.readAlone(ctx, prefill) {
 			return false
 		}
 		prefill = 0
@@ -109,10 +110,22 @@ func (e *Engine) run(ctx context.Context, j job, emit func(i int, token string))
 		}
 		emit(i, vocabulary[i%len(vocabulary)])
 		// From the last due time, not from now, so that lateness does not add up.
-		due = due.Add(j.model.StepTime(len(e.slots)) * time.Duration(e.slowdown.Load()) / 1000)
+		due = due.Add(e.step(j.model))
 		timer.Reset(time.Until(due))
 	}
 	return true
+}
+
+// step returns the time that a model now takes for a token.
+func (e *Engine) step(m Model) time.Duration {
+	return m.StepTime(len(e.slots)) * time.Duration(e.slowdown.Load()) / 1000
+}
+
+func (e *Engine) longestStep() (longest time.Duration) {
+	for _, m := range e.cfg.Models {
+		longest = max(longest, e.step(m))
+	}
+	return longest
 }
 
 // readAlone waits for the prompts that are ahead, and then holds up every other request
@@ -124,6 +137,11 @@ func (e *Engine) readAlone(ctx context.Context, d time.Duration) bool {
 	case <-ctx.Done():
 		return false
 	}
+	return pass(ctx, d)
+}
+
+// pass lets time go by. It returns false if ctx ended.
+func pass(ctx context.Context, d time.Duration) bool {
 	select {
 	case <-time.After(d):
 		return true

@@ -17,12 +17,13 @@ func TestAPromptHoldsUpOtherStreamsOnlyIfPrefillBlocks(t *testing.T) {
 		stream, long []int64 // the milliseconds at which their tokens come
 	}{
 		"by default":         {false, time.Hour, []int64{10, 110, 210, 310}, []int64{2150, 2250}},
-		"if it blocks":       {true, time.Hour, []int64{10, 110, 2150, 2250}, []int64{2150, 2250}},
-		"if its user leaves": {true, time.Second, []int64{10, 110, 1150, 1250}, nil},
+		"if it blocks":       {true, time.Hour, []int64{110, 210, 2250, 2350}, []int64{2250, 2350}},
+		"if its user leaves": {true, time.Second, []int64{110, 210, 1150, 1250}, nil},
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
-				e, model := New(Config{Slots: 2, PrefillTPS: 1000, PrefillBlocks: c.blocks}), Model{Step: 100 * time.Millisecond}
+				model := Model{Step: 100 * time.Millisecond}
+				e := New(Config{Models: []Model{model}, Slots: 2, PrefillTPS: 1000, PrefillBlocks: c.blocks})
 				began := time.Now()
 				tokenTimes := func(ctx context.Context, j job) (times []int64) {
 					e.run(ctx, j, func(int, string) { times = append(times, time.Since(began).Milliseconds()) })
