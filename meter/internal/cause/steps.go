@@ -194,7 +194,8 @@ func (t *Timeline) arrivedFor(r *Request, began time.Duration) bool {
 	if t.inState[flowing] == 0 {
 		return r.arrived <= began+together
 	}
-	return r.arrived <= began+time.Millisecond // began has been rounded down
+	// An engine that does not keep its streams in step may begin on it before their next tokens.
+	return r.arrived <= began+min(max(t.pace, minSilence), together)
 }
 
 // doubt reports whether some prompt may have taken time that none can be charged with.
