@@ -172,7 +172,7 @@ func (u *user) tryAskingForUsage(t *testing.T) {
 func TestTheInstalledBinaryRunsAnywhere(t *testing.T) {
 	clone, bin := t.TempDir(), t.TempDir()
 	rig.Run(t, exec.Command(rig.Tool(t, "git"), "clone", "--quiet", rig.Root(), clone))
-	install := exec.Command("go", "install", "-trimpath", "./cmd/tpsproxy")
+	install := exec.Command("go", "install", "./cmd/tpsproxy")
 	install.Dir, install.Env = clone, append(os.Environ(), "GOBIN="+bin)
 	rig.Run(t, install)
 	if err := os.RemoveAll(clone); err != nil {

@@ -15,7 +15,7 @@ const (
 )
 
 func TestVLLMWithAReranker(t *testing.T) {
-	u := newPythonUser(t, rig.StartVLLMWithModel(t, rig.Reranker))
+	u := newPythonUser(t, startVLLMWithModel(t, rig.Reranker))
 	for _, c := range []struct{ path, body, endpoint string }{
 		{"/rerank", rerankBody, "rerank"},
 		{"/v1/rerank", rerankBody, "rerank"},

@@ -80,7 +80,7 @@ func (u pythonUser) transcribe(t *testing.T, path string, seconds int, fields ..
 
 func TestVLLMWithWhisper(t *testing.T) {
 	const transcriptions, translations = "/v1/audio/transcriptions", "/v1/audio/translations"
-	u := newPythonUser(t, rig.StartVLLMWithModel(t, rig.Whisper))
+	u := newPythonUser(t, startVLLMWithModel(t, rig.Whisper))
 
 	for name, c := range map[string]struct {
 		path    string

@@ -15,7 +15,7 @@ import (
 )
 
 func TestVLLM(t *testing.T) {
-	u := newPythonUser(t, rig.StartVLLM(t, "--enable-scale-out"))
+	u := newPythonUser(t, startVLLM(t, "--enable-scale-out"))
 	u.tryAnyModel(t)
 	u.tryAskingForUsage(t) // from here on the proxy asks
 
@@ -159,7 +159,7 @@ func (u pythonUser) compareStreams(t *testing.T) {
 }
 
 func TestVLLMWithSpeculation(t *testing.T) {
-	u := newPythonUser(t, rig.StartVLLM(t, rig.Speculation))
+	u := newPythonUser(t, startVLLM(t, rig.Speculation))
 	u.tryAskingForUsage(t)
 	for _, kind := range []string{"digits", "english"} {
 		t.Run(kind, func(t *testing.T) {
