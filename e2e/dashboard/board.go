@@ -33,7 +33,7 @@ func dashboardJSON() ([]byte, error) {
 			TitleFormat("{{alertname}}").TagKeys("instance,model"))
 
 	var id uint32
-	for _, r := range []row{speedRow(), latencyRow(), loadRow(), outcomeRow(), trustRow(), engineRow()} {
+	for _, r := range []row{speedRow(), causeRow(), latencyRow(), loadRow(), outcomeRow(), trustRow(), engineRow()} {
 		id++
 		builder.WithRow(dashboard.NewRowBuilder(r.title).Id(id))
 		for _, p := range r.panels {

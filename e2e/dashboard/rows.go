@@ -10,6 +10,9 @@ const (
 	speed = "output_tokens_per_second"
 	// speedIs opens the description of each panel that shows a speed.
 	speedIs = "Per request: output tokens after the first, over the seconds from the first token to the last. "
+
+	tenant, hasTenant = "$tenant_label", `$tenant_label!=""`
+	needsTenants      = "Needs TPSPROXY_LABEL_HEADERS"
 )
 
 func speedRow() row {
@@ -58,6 +61,49 @@ func speedRow() row {
 	}}}
 }
 
+func missesByCause(objective string) []query {
+	return []query{{legend: "{{cause}}", expr: rate("cause", series("slo_misses_total", `objective="`+objective+`"`))}}
+}
+
+func causeRow() row {
+	const seeRunbook = " The runbook says what to change for each cause."
+	return row{"Why requests missed", []panel{{
+		title: "Misses by objective", unit: share, width: 6, look: lines(),
+		description: "Aggregate: the share of requests that missed each target: speed (output_tps), first token (ttft) and longest silence (gap). The alerts allow 5%.",
+		queries: []query{{legend: "{{objective}} {{model}}", expr: ratio(
+			rate("model, objective", series("slo_requests_total", `result="missed"`)), rate("model, objective", series("slo_requests_total")))}},
+	}, {
+		title: "Slow requests by cause", unit: requestsPerSecond, width: 6, look: stacked(),
+		description: "Aggregate: requests that ended under the target speed, per second on the clock." + seeRunbook,
+		queries:     missesByCause("output_tps"),
+	}, {
+		title: "Late first tokens by cause", unit: requestsPerSecond, width: 6, look: stacked(),
+		description: "Aggregate: streams that had started later than the target, per second on the clock, counted when they end." + seeRunbook,
+		queries:     missesByCause("ttft"),
+	}, {
+		title: "Long gaps by cause", unit: requestsPerSecond, width: 6, look: stacked().NoValue("Needs TPSPROXY_TARGET_GAP"),
+		description: "Aggregate: streams that had gone silent for longer than the target, per second on the clock, counted when they end." + seeRunbook,
+		queries:     missesByCause("gap"),
+	}, {
+		title: "Interference caused, by tenant", unit: count, width: 8, look: stacked(),
+		description: "Aggregate, for all models: the seconds that other streams lost while this tenant's prompts were read, per second on the clock. " +
+			"At 2, its prompts hold up two streams all the time. A line with no name is the requests without the label.",
+		queries: []query{{legend: "__auto", expr: rate(tenant, "tpsproxy_prefill_interference_seconds_total{"+upstreams+"}")}},
+	}, {
+		title: "Input by tenant", unit: tokensPerSecond, width: 8, look: stacked().NoValue(needsTenants),
+		description: "Aggregate: each tenant's input tokens per second on the clock, cached ones included, counted when a request ends.",
+		queries:     []query{{legend: "__auto", expr: rate(tenant, series("input_tokens_total", hasTenant))}},
+	}, {
+		title: "Time without progress", unit: seconds, width: 8, look: withRightAxis(lines(), "B", count),
+		description: "Aggregate, for all models, at each scrape: the seconds for which an engine has had work and given no token and no successful reply. " +
+			"On the right axis are the requests that failed or were given up in that time. A long unstreamed reply raises only the seconds.",
+		queries: []query{
+			{legend: "{{instance}} {{upstream}}", expr: "max by (instance, upstream) (tpsproxy_no_progress_seconds{" + upstreams + "})"},
+			{legend: "requests lost {{instance}} {{upstream}}", expr: sum("instance, upstream", "tpsproxy_no_progress_requests{"+upstreams+"}")},
+		},
+	}}}
+}
+
 func percentiles(histogram string) []query {
 	return []query{
 		{legend: "P50 {{model}}", expr: quantile(0.5, "model", histogram)},
@@ -78,8 +124,9 @@ func latencyRow() row {
 		queries:     percentiles("time_per_output_token_seconds"),
 	}, {
 		title: "Gaps between tokens", unit: seconds, width: 8, look: lines(),
-		description: "Per gap, not per request: seconds between two events that carry output tokens. It shows pauses that a request's mean hides.",
-		queries:     percentiles("inter_token_latency_seconds"),
+		description: "Per gap, not per request: seconds between two events that carry output tokens. It shows pauses that a request's mean hides. " +
+			"The target, if one is set, is dashed. It applies to each stream's longest gap, so streams can miss it while P99 is under it.",
+		queries: append(percentiles("inter_token_latency_seconds"), query{legend: "target {{model}}", expr: target("gap_seconds")}),
 	}, {
 		title: "Mean prompt speed", unit: tokensPerSecond, width: 12, look: lines(),
 		description: "Per request: uncached input tokens over the seconds of prefill. The sources do not compare: " +
@@ -123,7 +170,6 @@ func loadRow() row {
 }
 
 func outcomeRow() row {
-	const tenant, hasTenant = "$tenant_label", `$tenant_label!=""`
 	return row{"Outcomes and tenants", []panel{{
 		title: "Outcomes and retries beside P5", unit: requestsPerSecond, width: 12, look: withRightAxis(lines(), "C", tokensPerSecond),
 		description: "Aggregate: requests that ended per second on the clock, and those that their SDK marked as a retry. " +
@@ -134,12 +180,12 @@ func outcomeRow() row {
 			{legend: "P5 {{model}}", expr: quantile(0.05, "model", speed)},
 		},
 	}, {
-		title: "Output by tenant", unit: tokensPerSecond, width: 6, look: stacked().NoValue("Needs TPSPROXY_LABEL_HEADERS"),
-		description: "Aggregate: each tenant's output tokens per second on the clock.",
+		title: "Output by tenant", unit: tokensPerSecond, width: 6, look: stacked().NoValue(needsTenants),
+		description: "Aggregate: each tenant's output tokens per second on the clock. It does not show whose prompts slow the others: Interference caused does.",
 		queries:     []query{{legend: "__auto", expr: rate(tenant, series("output_tokens_total", hasTenant))}},
 	}, {
-		title: "Under target by tenant", unit: share, width: 6, look: lines().NoValue("Needs TPSPROXY_LABEL_HEADERS"),
-		description: speedIs + "The share of each tenant's requests that missed the target.",
+		title: "Tenants affected", unit: share, width: 6, look: lines().NoValue(needsTenants),
+		description: speedIs + "The share of each tenant's requests that missed the target. These are the tenants that suffer, which need not be those that cause it.",
 		queries: []query{{legend: "__auto", expr: ratio(
 			rate(tenant, series("slo_requests_total", hasTenant, `objective="output_tps"`, `result="missed"`)),
 			rate(tenant, series("slo_requests_total", hasTenant, `objective="output_tps"`)))}},
