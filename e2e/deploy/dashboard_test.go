@@ -118,6 +118,7 @@ func TestEngineRowAgreesWithLlamaCpp(t *testing.T) {
 }
 
 func TestEngineRowAgreesWithVLLM(t *testing.T) {
+	t.Parallel() // it measures no speed, and vLLM takes a minute of one core to start
 	checkEngineRow(t, rig.StartVLLM(t).URL, rig.SmolLM, "vLLM", "vllm:generation_tokens_total")
 }
 

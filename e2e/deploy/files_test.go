@@ -70,6 +70,18 @@ func rules(t *testing.T) (all []rule) {
 	return all
 }
 
+// onlyGroup returns a rules file with one of the shipped groups, which promtool runs faster than all.
+func onlyGroup(t *testing.T, name string) string {
+	t.Helper()
+	const start = "\n  - name: "
+	_, rest, found := strings.Cut(read(t, rulesFile), start+name+"\n")
+	if !found {
+		t.Fatalf("there is no group %s", name)
+	}
+	group, _, _ := strings.Cut(rest, start)
+	return "groups:" + start + name + "\n" + group
+}
+
 // checkSettings starts the proxy with the given variables. It looks their names
 // up first, because the proxy ignores those that it does not know.
 func checkSettings(t *testing.T, binary string, env map[string]string, args ...string) (adminURL string) {

@@ -2,6 +2,7 @@ package deploy
 
 import (
 	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"math"
@@ -39,11 +40,11 @@ func startPod(t *testing.T, binary string) pod {
 		Slots: users, PrefillTPS: 100_000, Models: []sim.Model{{Name: model, Step: 8 * time.Millisecond, PerSlot: 500 * time.Microsecond}},
 	})
 	return pod{rig.StartProxy(t, binary, "-upstream", "vllm="+url, "-target-tps", strconv.Itoa(targetTPS),
-		"-capacity-tps", "5000", "-label-headers", "tenant=X-Tenant"), engine}
+		"-target-gap", "1s", "-capacity-tps", "5000", "-label-headers", "tenant=X-Tenant"), engine}
 }
 
-// startIdleWithTLS starts a proxy for the one metric that needs a certificate.
-func startIdleWithTLS(t *testing.T, binary string) *rig.Proxy {
+// startEngineless starts a proxy for the series that need a certificate or failures.
+func startEngineless(t *testing.T, binary string) *rig.Proxy {
 	dir := t.TempDir()
 	chain, key := testcert.New(t, time.Now().Add(forever))
 	return rig.StartProxy(t, binary, "-upstream", "vllm=http://"+rig.FreeAddr(t),
@@ -86,7 +87,8 @@ func TestASlowEnginePagesAndShowsOnTheDashboard(t *testing.T) {
 	alertmanager, pages := startAlertmanager(t)
 	binary := rig.Binary(t)
 	steady, degraded := startPod(t, binary), startPod(t, binary)
-	start, prom := time.Now(), startPrometheus(t, alertmanager, "", steady.Proxy, degraded.Proxy, startIdleWithTLS(t, binary))
+	engineless := startEngineless(t, binary)
+	start, prom := time.Now(), startPrometheus(t, alertmanager, "", steady.Proxy, degraded.Proxy, engineless)
 
 	var traffic sync.WaitGroup
 	ctx, stop := context.WithTimeout(t.Context(), 4*waitTimeout)
@@ -125,6 +127,7 @@ func TestASlowEnginePagesAndShowsOnTheDashboard(t *testing.T) {
 		}
 	}
 
+	t.Run("an engine that is down fires its alert", func(t *testing.T) { checkErrorsAlert(t, prom, engineless) })
 	t.Run("rules read real series", func(t *testing.T) { checkRules(t, prom, start) })
 	t.Run("dashboard queries return data", func(t *testing.T) { readDashboard(t).checkQueries(t, prom, start) })
 }
@@ -141,6 +144,28 @@ func checkPage(t *testing.T, page webhookAlert) {
 	} else if target != targetTPS || p5 <= 0 || p5 >= target {
 		t.Errorf("the page says %q, want a target of %d and a P5 between 0 and that", text, targetTPS)
 	}
+	if !strings.Contains(text, "The leading cause is engine (") {
+		t.Errorf("the page says %q, want the cause engine", text)
+	}
+}
+
+// checkErrorsAlert sends requests until their 502s fire the alert.
+func checkErrorsAlert(t *testing.T, prom prometheus, p *rig.Proxy) {
+	//nolint:gosec // the certificate is this test's own
+	client := &http.Client{Transport: &http.Transport{TLSClientConfig: &tls.Config{InsecureSkipVerify: true}}}
+	defer client.CloseIdleConnections()
+	rig.Eventually(t, waitTimeout, func() error {
+		reply, err := client.Post(strings.Replace(p.URL, "http:", "https:", 1)+"/v1/completions", "application/json", strings.NewReader("{}"))
+		if err == nil {
+			err = reply.Body.Close()
+		}
+		if err != nil {
+			t.Fatal(err)
+		}
+		_, err = prom.query(`ALERTS{alertname="TpsproxyUpstreamErrors",alertstate="firing"}`)
+		return err
+	})
+	prom.await(t, "tpsproxy_no_progress_requests >= 5 and tpsproxy_no_progress_seconds > 1")
 }
 
 func checkP5(t *testing.T, prom prometheus, start time.Time, instance string, speeds []float64) {
@@ -156,19 +181,27 @@ func checkP5(t *testing.T, prom prometheus, start time.Time, instance string, sp
 	}
 }
 
-var selector = regexp.MustCompile(`[\w:]*tpsproxy_[\w:]+(\{[^}]*\})?`)
+var (
+	selector = regexp.MustCompile(`[\w:]*tpsproxy_[\w:]+(\{[^}]*\})?`)
+	// rawMetric finds the proxy's own metrics in the queries of an alert's text.
+	rawMetric = regexp.MustCompile(`tpsproxy_(target|no_progress|prefill)_\w+`)
+)
 
 // checkRules ties the rules to what a proxy really exports, which promtool's
 // made-up series cannot.
 func checkRules(t *testing.T, prom prometheus, start time.Time) {
 	for _, r := range rules(t) {
 		selectors := selector.FindAllString(r.Expr, -1)
+		if r.Alert == p5Alert {
+			selectors = append(selectors, rawMetric.FindAllString(r.Annotations["description"], -1)...)
+		}
 		if r.Record != "" {
 			selectors = append(selectors, r.Record)
 		}
 		for _, s := range selectors {
-			// Nothing was refused, and no first token was late.
-			s = strings.NewReplacer(`code="429"`, `code="200"`, `breach_ratio{objective="ttft"}`, "breach_ratio").Replace(s)
+			// Nothing was refused, and no first token or gap was late.
+			s = strings.NewReplacer(`code="429"`, `code="200"`, `breach_ratio{objective="ttft"}`, "breach_ratio",
+				`breach_ratio{objective="gap"}`, "breach_ratio").Replace(s)
 			if _, err := prom.query("count_over_time(" + s + "[" + since(start) + "])"); err != nil {
 				t.Errorf("%s%s: %v", r.Record, r.Alert, err)
 			}

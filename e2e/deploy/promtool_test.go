@@ -3,6 +3,7 @@ package deploy
 import (
 	"cmp"
 	"fmt"
+	"os"
 	"os/exec"
 	"testing"
 	"time"
@@ -20,6 +21,9 @@ type scenario struct {
 	length  time.Duration
 	// Zero means a scrape every 30 s and an evaluation every minute.
 	scrapeEvery, evaluateEvery time.Duration
+	// scrapeDelay puts the scrapes between the evaluations, as they are on a real server.
+	// It must divide scrapeEvery.
+	scrapeDelay time.Duration
 
 	// fires lists every alert that ever fires. Any other fails the scenario.
 	fires []firing
@@ -63,6 +67,8 @@ func firingAt(at, name string, n float64) queryTest {
 	return queryTest{fmt.Sprintf(`count(ALERTS{alertname=%q,alertstate="firing"}) or vector(0)`, name), at, []sample{{"{}", n}}}
 }
 
+func inSeconds(d time.Duration) string { return fmt.Sprintf("%.0fs", d.Seconds()) }
+
 // run gives the scenario to "promtool test rules".
 func (s scenario) run(t *testing.T, rulesText string) (output []byte, err error) {
 	t.Helper()
@@ -72,7 +78,6 @@ func (s scenario) run(t *testing.T, rulesText string) (output []byte, err error)
 		Queries  []queryTest   `json:"promql_expr_test"`
 		Alerts   []alertTest   `json:"alert_rule_test"`
 	}
-	inSeconds := func(d time.Duration) string { return fmt.Sprintf("%.0fs", d.Seconds()) }
 	step := cmp.Or(s.scrapeEvery, 30*time.Second)
 
 	everFired := queryTest{At: inSeconds(s.length), Expr: fmt.Sprintf(
@@ -84,9 +89,9 @@ func (s scenario) run(t *testing.T, rulesText string) (output []byte, err error)
 		}
 		everFired.Samples = append(everFired.Samples, sample{labels, 1})
 	}
-	g := group{Interval: inSeconds(step), Queries: append([]queryTest{everFired}, s.queries...), Alerts: s.alerts}
+	g := group{Interval: inSeconds(cmp.Or(s.scrapeDelay, step)), Queries: append([]queryTest{everFired}, s.queries...), Alerts: s.alerts}
 	for i, h := range s.proxies {
-		g.Series = append(g.Series, h.scrapes(fmt.Sprint("p", i), step, s.length)...)
+		g.Series = append(g.Series, h.scrapes(fmt.Sprint("p", i), s.scrapeDelay, step, s.length)...)
 	}
 
 	dir := t.TempDir()
@@ -98,5 +103,7 @@ func (s scenario) run(t *testing.T, rulesText string) (output []byte, err error)
 	if err != nil {
 		t.Fatal(err)
 	}
-	return exec.Command(rig.Tool(t, "promtool"), "test", "rules", write(t, dir, "test.yml", string(text))).CombinedOutput()
+	promtool := exec.Command(rig.Tool(t, "promtool"), "test", "rules", write(t, dir, "test.yml", string(text)))
+	promtool.Env = append(os.Environ(), "GOGC=800", "GOMAXPROCS=1") // it is faster so, with one scenario on each core
+	return promtool.CombinedOutput()
 }

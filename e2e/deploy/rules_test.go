@@ -66,9 +66,17 @@ func quietScenarios() []scenario {
 			}
 			return tick{fast: 5}
 		}}},
-		{name: "a blip that the slow window absorbs", length: hour, proxies: []history{
+		{name: "a blip of a minute", length: hour, proxies: []history{
 			healthy.during(40*minute, 41*minute, tick{slow: 50})}},
-		{name: "a restart", length: hour, proxies: []history{always(tick{fast: 48, slow: 2}).
+		{name: "four misses in 20 minutes on an idle server", length: 30 * minute, proxies: []history{func(at time.Duration) tick {
+			if at == 0 || at > 20*minute || at%(5*minute) != 0 {
+				return tick{}
+			}
+			return tick{slow: 1}
+		}}},
+		{name: "8 percent for 10 minutes", length: 45 * minute, proxies: []history{
+			healthy.during(30*minute, 40*minute, tick{fast: 46, slow: 4})}},
+		{name: "a restart of the proxy", length: hour, proxies: []history{always(tick{fast: 48, slow: 2}).
 			during(30*minute, 31*minute, tick{down: true}).during(31*minute, 31*minute+1, tick{restarted: true})}},
 		{name: "failing probes", proxies: from(tick{fast: 5, failedProbes: 50, throttledProbes: 50}), length: hour},
 		{name: "embeddings", proxies: []history{always(tick{fast: 1, embeddings: 50})}, length: hour},
@@ -87,16 +95,6 @@ func quietScenarios() []scenario {
 	return all
 }
 
-func p5Text(scope, instance, description string) alert {
-	labels := map[string]string{"job": "tpsproxy", "upstream": "vllm", "model": "m", "objective": "output_tps", "severity": "critical", "scope": scope}
-	if instance != "" {
-		labels["instance"] = instance
-	}
-	return alert{labels, map[string]string{
-		"summary": "P5 output speed is under its target.", "description": description, "runbook_url": "docs/runbook.md#tpsproxyp5speedlow",
-	}}
-}
-
 func objectiveScenarios() []scenario {
 	rarely := func(k tick) history {
 		return func(at time.Duration) tick {
@@ -110,15 +108,15 @@ func objectiveScenarios() []scenario {
 		name: "an engine slows and recovers", length: 100 * minute,
 		proxies: []history{healthy, healthy.during(60*minute, 80*minute, tick{fast: 25, slow: 25})},
 		fires:   []firing{{p5Alert, "p1"}, {p5Alert, ""}},
-		queries: []queryTest{firingAt("65m", p5Alert, 0), firingAt("70m", p5Alert, 1), firingAt("91m", p5Alert, 0)},
+		queries: []queryTest{firingAt("62m", p5Alert, 0), firingAt("65m", p5Alert, 2), firingAt("91m", p5Alert, 0)},
 		alerts: []alertTest{{p5Alert, "78m", []alert{
-			p5Text("instance", "p1", "50% of requests for m on p1 are under the target of 10 tokens/s. P5 is 6.2 tokens/s."),
-			p5Text("fleet", "", "25% of requests for m on all proxies of vllm are under the target of 10 tokens/s. P5 is 6.4 tokens/s."),
+			objectiveText("output_tps", "p1", "50% of requests for m on p1 are under the target of 10 tokens/s. P5 is 6.2 tokens/s."),
+			objectiveText("output_tps", "", "25% of requests for m on all proxies of vllm are under the target of 10 tokens/s. P5 is 6.4 tokens/s."),
 		}}},
 	}, {
 		name: "every request turns slow", length: 70 * minute, proxies: []history{healthy.during(hour, forever, tick{slow: 50})},
 		fires:   []firing{{p5Alert, "p0"}},
-		queries: []queryTest{firingAt("64m", p5Alert, 0), firingAt("66m", p5Alert, 1)},
+		queries: []queryTest{firingAt("62m", p5Alert, 0), firingAt("64m", p5Alert, 1)},
 	}, {
 		name: "a steady 6 percent of many", length: 20 * minute, proxies: []history{always(tick{fast: 940, slow: 60})},
 		fires: []firing{{p5Alert, "p0"}},
@@ -230,7 +228,8 @@ func figuresScenario() scenario {
 }
 
 func scenarios() []scenario {
-	return slices.Concat(quietScenarios(), objectiveScenarios(), faultScenarios(), []scenario{certificateScenario(), figuresScenario()})
+	return slices.Concat(quietScenarios(), objectiveScenarios(), slowdownScenarios(), causeScenarios(),
+		faultScenarios(), hangScenarios(), restartScenarios(), []scenario{certificateScenario(), figuresScenario()})
 }
 
 func TestPrometheusConfigIsValid(t *testing.T) {
@@ -252,7 +251,7 @@ func TestRules(t *testing.T) {
 func TestP5AlertNeedsNoBuckets(t *testing.T) {
 	s := scenario{
 		proxies: []history{always(tick{slow: 50})}, length: 10 * minute, fires: []firing{{p5Alert, "p0"}},
-		alerts: []alertTest{{p5Alert, "10m", []alert{p5Text("instance", "p0", "100% of requests for m on p0 are under the target of 10 tokens/s.")}}},
+		alerts: []alertTest{{p5Alert, "10m", []alert{objectiveText("output_tps", "p0", "100% of requests for m on p0 are under the target of 10 tokens/s.")}}},
 	}
 	if output, err := s.run(t, edit(t, read(t, rulesFile), "_bucket[", "_absent[")); err != nil {
 		t.Errorf("%v\n%s", err, output)
@@ -263,10 +262,23 @@ func TestP5AlertNeedsNoBuckets(t *testing.T) {
 func TestScenariosCatchWeakenedRules(t *testing.T) {
 	all := scenarios()
 	for _, c := range []struct{ scenario, old, weaker string }{
-		{"four misses on an idle server", "increase >= 5", "increase >= 1"},
+		{"four misses in 20 minutes on an idle server", "increase >= 5", "increase >= 1"},
 		{"7 percent of too few to tell", "2 * sqrt", "0 * sqrt"},
 		{"a random 4 percent of 20 a minute", "2 * sqrt", "0 * sqrt"},
-		{"a blip that the slow window absorbs", "slo_requests_total[1h]", "slo_requests_total[5m]"},
+		{"a blip of a minute", `burst_ratio{window="10m"} < 0.5`, `burst_ratio{window="10m"} < Inf`},
+		{"a restart of an engine that is otherwise idle", "burst_ratio < 0.75", "burst_ratio < Inf"},
+		{"a minute in which all are slow or fail", "severe_ratio offset 1m", "severe_ratio"},
+		{"a minute in which all are slow or fail", "ratio2m offset 1m", "ratio2m"},
+		{"8 percent for 10 minutes", "slo_requests_total[1h]", "slo_requests_total[5m]"},
+		{"8 percent for 10 minutes", "5 * sqrt", "2 * sqrt"},
+		{slowdowns[0].String(), `window=~"2m|10m"`, `window="10m"`},
+		{slowdowns[2].String(), `window=~"2m|10m"`, `window="2m"`},
+		{"an engine that restarts every 4 minutes", "< 2 / 3", "< 0"},
+		{"an engine that stays down", "> 0.1 and", "> 1 and"},
+		{"one long unstreamed reply and one request given up", "requests >= 2", "requests >= 1"},
+		{"two requests given up and then silence", "in_flight > 0", "in_flight >= 0"},
+		{"a restart and then one long unstreamed reply", "> tpsproxy_no_progress_requests offset 90s", ""},
+		{"a hang whose clients wait 10 minutes", "or ALERTS{", "or NO_ALERTS{"},
 		{"an engine slows and recovers", "increase < 120", "increase < Inf"},
 		{"a quiet server that is always slow", "increase < 120", "increase < 0"},
 		{"failing probes", `endpoint!="other",`, ""},

@@ -70,8 +70,14 @@ spec:
     - name: tpsproxy.objectives
       rules:
         - record: instance:tpsproxy_slo_requests:increase
+          expr: sum by (job, instance, upstream, model, objective, result) (increase(tpsproxy_slo_requests_total[2m]))
+          labels: {window: 2m}
+        - record: instance:tpsproxy_slo_requests:increase
           expr: sum by (job, instance, upstream, model, objective, result) (increase(tpsproxy_slo_requests_total[5m]))
           labels: {window: 5m}
+        - record: instance:tpsproxy_slo_requests:increase
+          expr: sum by (job, instance, upstream, model, objective, result) (increase(tpsproxy_slo_requests_total[10m]))
+          labels: {window: 10m}
         - record: instance:tpsproxy_slo_requests:increase
           expr: sum by (job, instance, upstream, model, objective, result) (increase(tpsproxy_slo_requests_total[30m]))
           labels: {window: 30m}
@@ -92,25 +98,49 @@ spec:
 
         # significant_ratio is the share of misses, where there are at least 5 and
         # they are two standard deviations over 5% (0.0475 is 0.05 x 0.95).
-        # breach_ratio needs that in a fast and a slow window. A quiet server may
-        # never finish 5 requests in 5 minutes, so it has a longer pair as well.
+        # severe_ratio needs 10 misses and five standard deviations, which chance
+        # all but never gives, so no long window has to confirm it.
+        # burst_ratio is the share of a window's misses that came in its worst 2
+        # minutes. It keeps one burst, as from a restart, from firing an alert.
+        # breach_ratio is what the alerts judge; the runbook has it as a table. Its
+        # offset makes a burst of up to a minute end before the alerts' "for" does.
         - record: instance:tpsproxy_slo_misses:significant_ratio
           expr: |
             (
               instance:tpsproxy_slo_misses:increase >= 5
               > 0.05 * instance:tpsproxy_slo_judged:increase + 2 * sqrt(0.0475 * instance:tpsproxy_slo_judged:increase)
             ) / instance:tpsproxy_slo_judged:increase
+        - record: instance:tpsproxy_slo_misses:severe_ratio
+          expr: |
+            (
+              instance:tpsproxy_slo_misses:increase{window=~"2m|10m"} >= 10
+              > 0.05 * instance:tpsproxy_slo_judged:increase + 5 * sqrt(0.0475 * instance:tpsproxy_slo_judged:increase)
+            ) / instance:tpsproxy_slo_judged:increase
+        - record: instance:tpsproxy_slo_misses:burst_ratio
+          expr: |
+            max_over_time(instance:tpsproxy_slo_misses:increase{window="2m"}[10m])
+            / ignoring (window) group_right () (instance:tpsproxy_slo_misses:increase{window="10m"} > 0)
+            or
+            max_over_time(instance:tpsproxy_slo_misses:increase{window="2m"}[30m])
+            / ignoring (window) group_right () (instance:tpsproxy_slo_misses:increase{window="30m"} > 0)
         - record: instance:tpsproxy_slo_misses:breach_ratio
           expr: |
             sum without (window) (
               instance:tpsproxy_slo_misses:significant_ratio{window="5m"}
-              and ignoring (window) instance:tpsproxy_slo_misses:significant_ratio{window="1h"}
+              and ignoring (window) (instance:tpsproxy_slo_misses:significant_ratio{window="1h"} or instance:tpsproxy_slo_misses:severe_ratio{window="10m"})
+              and ignoring (window) instance:tpsproxy_slo_misses:burst_ratio{window="10m"} < 0.5
+            )
+            or
+            sum without (window) (
+              instance:tpsproxy_slo_misses:severe_ratio{window="2m"}
+              and instance:tpsproxy_slo_misses:severe_ratio offset 1m
             )
             or
             sum without (window) (
               instance:tpsproxy_slo_misses:significant_ratio{window="30m"}
               and ignoring (window) instance:tpsproxy_slo_misses:significant_ratio{window="6h"}
               and instance:tpsproxy_slo_judged:increase < 120
+              and instance:tpsproxy_slo_misses:burst_ratio < 0.75
             )
         - record: fleet:tpsproxy_slo_misses:significant_ratio
           expr: |
@@ -118,20 +148,63 @@ spec:
               fleet:tpsproxy_slo_misses:increase >= 5
               > 0.05 * fleet:tpsproxy_slo_judged:increase + 2 * sqrt(0.0475 * fleet:tpsproxy_slo_judged:increase)
             ) / fleet:tpsproxy_slo_judged:increase
+        - record: fleet:tpsproxy_slo_misses:severe_ratio
+          expr: |
+            (
+              fleet:tpsproxy_slo_misses:increase{window=~"2m|10m"} >= 10
+              > 0.05 * fleet:tpsproxy_slo_judged:increase + 5 * sqrt(0.0475 * fleet:tpsproxy_slo_judged:increase)
+            ) / fleet:tpsproxy_slo_judged:increase
+        - record: fleet:tpsproxy_slo_misses:burst_ratio
+          expr: |
+            max_over_time(fleet:tpsproxy_slo_misses:increase{window="2m"}[10m])
+            / ignoring (window) group_right () (fleet:tpsproxy_slo_misses:increase{window="10m"} > 0)
+            or
+            max_over_time(fleet:tpsproxy_slo_misses:increase{window="2m"}[30m])
+            / ignoring (window) group_right () (fleet:tpsproxy_slo_misses:increase{window="30m"} > 0)
         - record: fleet:tpsproxy_slo_misses:breach_ratio
           expr: |
             sum without (window) (
               fleet:tpsproxy_slo_misses:significant_ratio{window="5m"}
-              and ignoring (window) fleet:tpsproxy_slo_misses:significant_ratio{window="1h"}
+              and ignoring (window) (fleet:tpsproxy_slo_misses:significant_ratio{window="1h"} or fleet:tpsproxy_slo_misses:severe_ratio{window="10m"})
+              and ignoring (window) fleet:tpsproxy_slo_misses:burst_ratio{window="10m"} < 0.5
+            )
+            or
+            sum without (window) (
+              fleet:tpsproxy_slo_misses:severe_ratio{window="2m"}
+              and fleet:tpsproxy_slo_misses:severe_ratio offset 1m
             )
             or
             sum without (window) (
               fleet:tpsproxy_slo_misses:significant_ratio{window="30m"}
               and ignoring (window) fleet:tpsproxy_slo_misses:significant_ratio{window="6h"}
               and fleet:tpsproxy_slo_judged:increase < 120
+              and fleet:tpsproxy_slo_misses:burst_ratio < 0.75
             )
 
-        # For the alerts' text only: they fire without it.
+        # These are for the alerts' text only: they fire without them. The causes
+        # are of the last 5 minutes, or of the last 30 if those have too few misses.
+        - record: instance:tpsproxy_slo_misses_by_cause:increase
+          expr: sum by (job, instance, upstream, model, objective, cause) (increase(tpsproxy_slo_misses_total[5m]))
+          labels: {window: 5m}
+        - record: instance:tpsproxy_slo_misses_by_cause:increase
+          expr: sum by (job, instance, upstream, model, objective, cause) (increase(tpsproxy_slo_misses_total[30m]))
+          labels: {window: 30m}
+        - record: fleet:tpsproxy_slo_misses_by_cause:increase
+          expr: sum without (instance) (instance:tpsproxy_slo_misses_by_cause:increase)
+        - record: instance:tpsproxy_slo_misses_by_cause:ratio
+          expr: |
+            (
+              instance:tpsproxy_slo_misses_by_cause:increase{window="5m"}
+              and ignoring (cause) instance:tpsproxy_slo_misses:significant_ratio
+              or ignoring (window, cause) instance:tpsproxy_slo_misses_by_cause:increase{window="30m"}
+            ) / ignoring (cause) group_left () (sum without (cause) (instance:tpsproxy_slo_misses_by_cause:increase) > 0)
+        - record: fleet:tpsproxy_slo_misses_by_cause:ratio
+          expr: |
+            (
+              fleet:tpsproxy_slo_misses_by_cause:increase{window="5m"}
+              and ignoring (cause) fleet:tpsproxy_slo_misses:significant_ratio
+              or ignoring (window, cause) fleet:tpsproxy_slo_misses_by_cause:increase{window="30m"}
+            ) / ignoring (cause) group_left () (sum without (cause) (fleet:tpsproxy_slo_misses_by_cause:increase) > 0)
         - record: instance:tpsproxy_output_tokens_per_second:recent_p5
           expr: |
             histogram_quantile(0.05, sum by (job, instance, upstream, model, le) (rate(tpsproxy_output_tokens_per_second_bucket[5m]))) >= 0
@@ -143,6 +216,7 @@ spec:
             or
             histogram_quantile(0.05, sum by (job, upstream, model, le) (rate(tpsproxy_output_tokens_per_second_bucket[30m]))) >= 0
 
+        # All six alerts of this group share the description of the first.
         - alert: TpsproxyP5SpeedLow
           expr: instance:tpsproxy_slo_misses:breach_ratio{objective="output_tps"}
           for: 2m
@@ -150,11 +224,41 @@ spec:
           labels: {severity: critical, scope: instance}
           annotations:
             summary: P5 output speed is under its target.
-            description: >-
-              {{ $this := printf "{job=%q,instance=%q,upstream=%q,model=%q}" $labels.job $labels.instance $labels.upstream $labels.model -}}
-              {{ $value | humanizePercentage }} of requests for {{ $labels.model }} on {{ $labels.instance }} are under the target
-              {{- with print "tpsproxy_target_output_tokens_per_second" $this | query }} of {{ . | first | value }} tokens/s{{ end }}.
-              {{- with print "instance:tpsproxy_output_tokens_per_second:recent_p5" $this | query }} P5 is {{ . | first | value | printf "%.1f" }} tokens/s.{{ end }}
+            description: &misses |-
+              {{- $level := "fleet" }}{{ $where := print "all proxies of " $labels.upstream }}
+              {{- $proxies := printf "job=%q,upstream=%q" $labels.job $labels.upstream }}
+              {{- with $labels.instance }}{{ $level = "instance" }}{{ $where = . }}{{ $proxies = printf "%s,instance=%q" $proxies . }}{{ end }}
+              {{- $this := printf "%s,model=%q" $proxies $labels.model }}
+
+              {{- $value | humanizePercentage }}
+              {{- if eq $labels.objective "output_tps" }} of requests for {{ $labels.model }} on {{ $where }} are under the target
+                {{- with printf "max(tpsproxy_target_output_tokens_per_second{%s})" $this | query }} of {{ . | first | value }} tokens/s{{ end }}.
+                {{- with printf "%s:tpsproxy_output_tokens_per_second:recent_p5{%s}" $level $this | query }} P5 is {{ . | first | value | printf "%.1f" }} tokens/s.{{ end }}
+              {{- else if eq $labels.objective "ttft" }} of streams for {{ $labels.model }} on {{ $where }} start later than the target.
+              {{- else }} of streams for {{ $labels.model }} on {{ $where }} go silent for longer than the target
+                {{- with printf "max(tpsproxy_target_gap_seconds{%s})" $this | query }} of {{ . | first | value }} s{{ end }}.
+              {{- end }}
+
+              {{- $causes := printf "%s:tpsproxy_slo_misses_by_cause:ratio{%s,objective=%q" $level $this $labels.objective }}
+              {{- range printf "topk(1, %s,cause!='unknown'} > 0)" $causes | query }}
+                {{- if gt .Value 0.5 }} The leading cause is{{ else }} No known cause explains most of them. The commonest is{{ end }}
+                {{- print " " .Labels.cause }} ({{ .Value | humanizePercentage }} of the misses).
+                {{- if eq .Labels.cause "prefill" }}
+                  {{- /* The tenant's labels are those that a series of the upstream itself lacks. */}}
+                  {{- $shared := "upstream" }}
+                  {{- range printf "topk(1, tpsproxy_no_progress_seconds{%s})" $proxies | query }}
+                    {{- range $name, $_ := .Labels }}{{ $shared = print $shared "," $name }}{{ end }}
+                  {{- end }}
+                  {{- $lost := printf "increase(tpsproxy_prefill_interference_seconds_total{%s}[%s])" $proxies .Labels.window }}
+                  {{- range printf "topk(1, sum without (job,instance,%s) (%s) > 0) / scalar(sum(%s))" $shared $lost $lost | query }}
+                    {{- if .Labels }} Prompts from{{ range $name, $text := .Labels }} {{ $name }}={{ printf "%q" $text }}{{ end }}
+                      {{- print " caused " (humanizePercentage .Value) }} of the time lost to prefill.
+                    {{- end }}
+                  {{- end }}
+                {{- end }}
+              {{- else }}
+                {{- if print $causes "}" | query }} The cause is not known.{{ end }}
+              {{- end }}
             runbook_url: docs/runbook.md#tpsproxyp5speedlow
 
         # A fleet of one would only repeat the alert above.
@@ -167,11 +271,7 @@ spec:
           labels: {severity: critical, scope: fleet}
           annotations:
             summary: P5 output speed is under its target.
-            description: >-
-              {{ $this := printf "{job=%q,upstream=%q,model=%q}" $labels.job $labels.upstream $labels.model -}}
-              {{ $value | humanizePercentage }} of requests for {{ $labels.model }} on all proxies of {{ $labels.upstream }} are under the target
-              {{- with printf "max(tpsproxy_target_output_tokens_per_second%s)" $this | query }} of {{ . | first | value }} tokens/s{{ end }}.
-              {{- with print "fleet:tpsproxy_output_tokens_per_second:recent_p5" $this | query }} P5 is {{ . | first | value | printf "%.1f" }} tokens/s.{{ end }}
+            description: *misses
             runbook_url: docs/runbook.md#tpsproxyp5speedlow
 
         - alert: TpsproxyTTFTHigh
@@ -181,7 +281,7 @@ spec:
           labels: {severity: warning, scope: instance}
           annotations:
             summary: P95 time to first token is over its target.
-            description: '{{ $value | humanizePercentage }} of streams for {{ $labels.model }} on {{ $labels.instance }} start later than the target.'
+            description: *misses
             runbook_url: docs/runbook.md#tpsproxyttfthigh
 
         - alert: TpsproxyTTFTHigh
@@ -193,8 +293,30 @@ spec:
           labels: {severity: warning, scope: fleet}
           annotations:
             summary: P95 time to first token is over its target.
-            description: '{{ $value | humanizePercentage }} of streams for {{ $labels.model }} on all proxies of {{ $labels.upstream }} start later than the target.'
+            description: *misses
             runbook_url: docs/runbook.md#tpsproxyttfthigh
+
+        - alert: TpsproxyGapHigh
+          expr: instance:tpsproxy_slo_misses:breach_ratio{objective="gap"}
+          for: 2m
+          keep_firing_for: 5m
+          labels: {severity: warning, scope: instance}
+          annotations:
+            summary: Streams go silent for longer than the target allows.
+            description: *misses
+            runbook_url: docs/runbook.md#tpsproxygaphigh
+
+        - alert: TpsproxyGapHigh
+          expr: |
+            fleet:tpsproxy_slo_misses:breach_ratio{objective="gap"}
+            and count without (instance, window) (instance:tpsproxy_slo_judged:increase{window="30m"} > 0) > 1
+          for: 2m
+          keep_firing_for: 5m
+          labels: {severity: warning, scope: fleet}
+          annotations:
+            summary: Streams go silent for longer than the target allows.
+            description: *misses
+            runbook_url: docs/runbook.md#tpsproxygaphigh
 
     # A hung engine finishes no request, so only the gauges can see it.
     - name: tpsproxy.in-flight
@@ -238,6 +360,24 @@ spec:
             description: 'A stream for {{ $labels.model }} on {{ $labels.instance }} has waited {{ $value | humanizeDuration }} for its first token.'
             runbook_url: docs/runbook.md#tpsproxyfirsttokenoverdue
 
+        # 140 s, a scrape and an evaluation come to under 4 minutes, which leaves no
+        # time for a "for". A request must have been lost lately, or a restart and
+        # then one long reply would fire it. After only two, a client must still be
+        # waiting. Once it fires, it stays until the gauges return to 0.
+        - alert: TpsproxyNoProgress
+          expr: |
+            max by (job, instance, upstream) (tpsproxy_no_progress_seconds) > 140
+            and on (job, instance, upstream) (
+              (tpsproxy_no_progress_requests >= 2) > tpsproxy_no_progress_requests offset 90s
+              and on (job, instance, upstream) (tpsproxy_requests_in_flight > 0 or tpsproxy_no_progress_requests > 2)
+              or ALERTS{alertname="TpsproxyNoProgress"}
+            )
+          labels: {severity: critical}
+          annotations:
+            summary: The engine has work and produces nothing.
+            description: '{{ $labels.upstream }} behind {{ $labels.instance }} has given no token and no successful reply for {{ $value | humanizeDuration }}, while requests fail or their clients give up.'
+            runbook_url: docs/runbook.md#tpsproxynoprogress
+
     # Not by model: a request that fails may never learn its model's name.
     - name: tpsproxy.failures
       rules:
@@ -245,10 +385,27 @@ spec:
         - record: instance:tpsproxy_requests:increase5m
           expr: sum by (job, instance, upstream) (increase(tpsproxy_requests_total{endpoint!="other",outcome!="proxy_error"}[5m]))
 
+        - record: instance:tpsproxy_upstream_failures:increase2m
+          expr: sum by (job, instance, upstream) (increase(tpsproxy_requests_total{endpoint!="other",outcome=~"upstream_error|truncated"}[2m]))
+        - record: instance:tpsproxy_upstream_failures:increase5m
+          expr: sum by (job, instance, upstream) (increase(tpsproxy_requests_total{endpoint!="other",outcome=~"upstream_error|truncated"}[5m]))
+        - record: instance:tpsproxy_upstream_failures:increase10m
+          expr: sum by (job, instance, upstream) (increase(tpsproxy_requests_total{endpoint!="other",outcome=~"upstream_error|truncated"}[10m]))
+        - record: instance:tpsproxy_upstream_failures:ratio2m
+          expr: |
+            (instance:tpsproxy_upstream_failures:increase2m >= 5)
+            / sum by (job, instance, upstream) (increase(tpsproxy_requests_total{endpoint!="other",outcome!="proxy_error"}[2m]))
+
+        # One burst of up to a minute, as from a restart, must not fire it. So the
+        # last 2 minutes must be bad too, now and a minute ago. Or else the failures
+        # must be spread out, as on a quiet server or one that keeps restarting.
         - alert: TpsproxyUpstreamErrors
           expr: |
-            (sum by (job, instance, upstream) (increase(tpsproxy_requests_total{endpoint!="other",outcome=~"upstream_error|truncated"}[5m])) >= 5)
-            / instance:tpsproxy_requests:increase5m > 0.05
+            (instance:tpsproxy_upstream_failures:increase5m >= 5) / instance:tpsproxy_requests:increase5m > 0.05
+            and (
+              instance:tpsproxy_upstream_failures:ratio2m > 0.1 and instance:tpsproxy_upstream_failures:ratio2m offset 1m > 0.1
+              or max_over_time(instance:tpsproxy_upstream_failures:increase2m[10m]) < 2 / 3 * instance:tpsproxy_upstream_failures:increase10m
+            )
           for: 2m
           labels: {severity: critical}
           annotations:
