@@ -37,7 +37,8 @@ type pod struct {
 
 func startPod(t *testing.T, binary string) pod {
 	engine, url := rig.StartSimulation(t, sim.Config{
-		Slots: users, PrefillTPS: 100_000, Models: []sim.Model{{Name: model, Step: 8 * time.Millisecond, PerSlot: 500 * time.Microsecond}},
+		Slots: users + 1, PrefillTPS: 100_000, PrefillBlocks: true,
+		Models: []sim.Model{{Name: model, Step: 8 * time.Millisecond, PerSlot: 500 * time.Microsecond}},
 	})
 	return pod{rig.StartProxy(t, binary, "-upstream", "vllm="+url, "-target-tps", strconv.Itoa(targetTPS),
 		"-target-gap", "1s", "-capacity-tps", "5000", "-label-headers", "tenant=X-Tenant"), engine}
@@ -127,6 +128,7 @@ func TestASlowEnginePagesAndShowsOnTheDashboard(t *testing.T) {
 		}
 	}
 
+	t.Run("long prompts are named with their tenant", func(t *testing.T) { checkPrefillText(t, prom, steady) })
 	t.Run("an engine that is down fires its alert", func(t *testing.T) { checkErrorsAlert(t, prom, engineless) })
 	t.Run("rules read real series", func(t *testing.T) { checkRules(t, prom, start) })
 	t.Run("dashboard queries return data", func(t *testing.T) { readDashboard(t).checkQueries(t, prom, start) })
@@ -147,6 +149,30 @@ func checkPage(t *testing.T, page webhookAlert) {
 	if !strings.Contains(text, "The leading cause is engine (") {
 		t.Errorf("the page says %q, want the cause engine", text)
 	}
+}
+
+// checkPrefillText has a new tenant send long prompts until the pod's P5 alert names it.
+func checkPrefillText(t *testing.T, prom prometheus, p pod) {
+	driver := load.NewDriver(p.URL, "", nil)
+	defer driver.Close()
+	random := rand.New(rand.NewPCG(6, 0))
+	rig.Eventually(t, waitTimeout, func() error {
+		if err := driver.Send(t.Context(), load.Request{
+			Model: model, MaxTokens: 8, Messages: load.Messages("", load.Prose(random, 80_000)), Header: http.Header{"X-Tenant": {"batch"}},
+		}); err != nil {
+			t.Fatal(err)
+		}
+		active, err := get[struct{ Alerts []webhookAlert }](prom, "alerts", url.Values{})
+		for _, a := range active.Alerts {
+			text := a.Annotations["description"]
+			if a.Labels["alertname"] == p5Alert && a.Labels["instance"] == instanceOf(p.Proxy) &&
+				strings.Contains(text, "The leading cause is prefill (") && strings.Contains(text, `Prompts from tenant="batch" caused `) {
+				t.Log(text)
+				return nil
+			}
+		}
+		return errors.Join(err, fmt.Errorf("no alert names prefill and the tenant among %v", active.Alerts))
+	})
 }
 
 // checkErrorsAlert sends requests until their 502s fire the alert.
