@@ -163,8 +163,9 @@ func TestIncidentsWithNoHealthyHistory(t *testing.T) {
 			if score.Misses() < 10 || 20*score.Wrong >= score.Misses() {
 				t.Errorf("%v; want at least 10 misses, and under 5%% wrong", score)
 			}
-			if needsNone := len(r.Truth.Slow) == 0 || slices.Equal(r.Truth.Slow, []meter.Cause{meter.CausePrefill}) || r.Truth.Slow[0] == meter.CausePaused; needsNone && score.Check() != nil {
-				t.Error(score.Check())
+			needsHistory := slices.ContainsFunc(r.Truth.Slow, func(c meter.Cause) bool { return c != meter.CausePrefill && c != meter.CausePaused })
+			if err := score.Check(); err != nil && !needsHistory {
+				t.Error(err)
 			}
 		})
 	}
