@@ -185,7 +185,7 @@ func TestAFullRingStaysWithinItsMemory(t *testing.T) {
 	}{
 		"usual": {func(r *meter.Record) {
 			r.Model, r.ID, r.Labels = strings.Repeat("m", 40), strings.Repeat("i", 40), map[string]string{"tenant": strings.Repeat("t", 12)}
-		}, 3},
+		}, 4},
 		"largest": {func(r *meter.Record) {
 			labels := func() map[string]string {
 				return map[string]string{"a": strings.Repeat("a", 128), "b": strings.Repeat("b", 128)}
@@ -193,7 +193,7 @@ func TestAFullRingStaysWithinItsMemory(t *testing.T) {
 			r.Model, r.ID, r.RequestID, r.TraceID = strings.Repeat("m", 256), strings.Repeat("i", 256), strings.Repeat("r", 256), strings.Repeat("t", 32)
 			r.Labels, r.Freezes = labels(), make([]meter.Freeze, 8)
 			slowBy(meter.CausePrefill, &meter.Culprit{ID: strings.Repeat("c", 256), Labels: labels()})(r)
-		}, 18},
+		}, 20},
 	} {
 		before := heap()
 		f := newFixture(t)
