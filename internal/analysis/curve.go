@@ -9,34 +9,6 @@ import (
 	"github.com/tpsproxy/tpsproxy/meter"
 )
 
-// A Level is one point of the throughput-latency curve.
-type Level struct {
-	Concurrency int `json:"concurrency"`
-	// Lowest and Highest differ where neighbouring levels were joined.
-	Lowest  int `json:"lowest"`
-	Highest int `json:"highest"`
-
-	Requests int `json:"requests"`
-	Failed   int `json:"failed"`
-	// Seconds is the time spent at this level, and AggregateTPS one instance's
-	// tokens a second in that time. Failed requests add no tokens.
-	Seconds      float64 `json:"seconds"`
-	AggregateTPS float64 `json:"aggregate_tps"`
-
-	OutputTPS *Percentiles `json:"output_tps"`
-	TTFT      *Percentiles `json:"ttft_s"`
-	Speed     Objective    `json:"slo_output_tps"`
-	// Sparse marks a level with too few requests to conclude anything from.
-	Sparse bool `json:"sparse"`
-}
-
-// Failing reports whether over 5% of the level's requests failed.
-func (l Level) Failing() bool { return !slo.WithinBudget(l.Failed, l.Requests) }
-
-// Healthy reports whether the engine coped at this level: P5 met the target, and
-// it was not failing. Only a healthy level can be the capacity.
-func (l Level) Healthy() bool { return l.Speed.Met() && !l.Failing() }
-
 // A Curve gathers one model's requests by their concurrency. The zero value is
 // empty.
 type Curve struct {
@@ -133,6 +105,7 @@ func (b *bin) level(t Targets) Level {
 		Concurrency: b.lowest, Lowest: b.lowest, Highest: b.highest,
 		Requests: len(b.samples), Failed: Count(b.samples, (*Sample).Failed), Seconds: Round(b.all.seconds),
 		OutputTPS: PercentilesOf(b.samples, Speed), TTFT: PercentilesOf(b.samples, TTFT), Speed: t.JudgeSpeed(b.samples),
+		Wait: t.JudgeTTFT(b.samples), Gap: t.JudgeGap(b.samples),
 	}
 	if b.lowest != b.highest {
 		l.Concurrency = int(math.Round(b.mean()))
@@ -145,40 +118,4 @@ func (b *bin) level(t Targets) Level {
 		l.AggregateTPS = Round(done.tokens / done.seconds)
 	}
 	return l
-}
-
-// A Step is a window in which a load test held a concurrency steady.
-type Step struct {
-	Concurrency int
-	Window
-}
-
-// Overlaps reports whether any of a request ran in the step.
-func (st Step) Overlaps(s *Sample) bool { return s.Timed() && st.Fraction(s) > 0 }
-
-// StepLevels returns a level for each concurrency among the steps. A request
-// that crosses the edge of a step adds its tokens pro rata.
-func StepLevels(samples []*Sample, steps []Step, t Targets) []Level {
-	bins := map[int]*bin{}
-	for _, step := range steps {
-		b := bins[step.Concurrency]
-		if b == nil {
-			b = &bin{lowest: step.Concurrency, highest: step.Concurrency}
-			bins[step.Concurrency] = b
-		}
-		b.all.seconds += step.Seconds()
-		for _, s := range Where(samples, step.Overlaps) {
-			b.samples = append(b.samples, s)
-			if !s.Failed() {
-				b.all.tokens += step.Tokens(s.TokenSpan())
-			}
-		}
-	}
-	levels := make([]Level, 0, len(bins))
-	for _, concurrency := range slices.Sorted(maps.Keys(bins)) {
-		l := bins[concurrency].level(t)
-		l.Sparse = l.Requests == 0
-		levels = append(levels, l)
-	}
-	return levels
 }

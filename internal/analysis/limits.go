@@ -18,6 +18,12 @@ type Limits struct {
 	// CapacityIsLowerBound is set if the load never went past the capacity.
 	CapacityIsLowerBound bool   `json:"capacity_is_lower_bound"`
 	CapacityNote         string `json:"capacity_note"`
+
+	// GoodputCapacityTPS is the highest aggregate TPS of a good level.
+	GoodputCapacityTPS          *float64 `json:"goodput_capacity_tps"`
+	GoodputCapacityConcurrency  int      `json:"goodput_capacity_concurrency,omitempty"`
+	GoodputCapacityIsLowerBound bool     `json:"goodput_capacity_is_lower_bound"`
+	GoodputCapacityNote         string   `json:"goodput_capacity_note"`
 }
 
 // A Point is a place on the curve.
