@@ -153,7 +153,7 @@ func TestTallyByHand(t *testing.T) {
 		request(0, 1, 20, ended(meter.OutcomeTruncated), func(r *meter.Record) { r.TokenSource = meter.TokensEstimated }),
 	}, Targets{})
 	want := Counts{
-		Requests: 6, Outcomes: map[meter.Outcome]int{"ok": 3, "client_abort": 2, "truncated": 1}, Failed: 1, Streamed: 6,
+		Requests: 6, Outcomes: map[meter.Outcome]int{"ok": 3, "client_abort": 2, "truncated": 1}, Failed: 1, Abandoned: 1, Streamed: 6,
 		NoRate: map[meter.NoRate]int{"slow_client": 1, "no_output": 2}, Estimated: 1, EngineTimed: 1, CachedShare: new(0.25),
 		SpeedObjective: Objective{3, 1}, TTFTObjective: Objective{3, 1}, Slow: Retries{2, 1}, Rest: Retries{4, 0},
 	}

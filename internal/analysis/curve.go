@@ -58,8 +58,14 @@ func (c *Curve) Add(s *Sample, share EngineTime) {
 	}
 }
 
-// maxLevels keeps the curve of ordinary traffic readable.
-const maxLevels = 24
+const (
+	// maxLevels keeps the curve of ordinary traffic readable.
+	maxLevels = 24
+	// alwaysEnough is the requests with which a level is not sparse, however many there are in all.
+	alwaysEnough = 20
+	// alikeWithin is the divisor of a concurrency that gives how far its like may be from it.
+	alikeWithin = 16
+)
 
 // Levels returns the curve, by rising concurrency.
 func (c *Curve) Levels(t Targets) []Level {
@@ -67,10 +73,11 @@ func (c *Curve) Levels(t Targets) []Level {
 	for _, level := range slices.Sorted(maps.Keys(c.bins)) {
 		bins = append(bins, *c.bins[level])
 	}
+	bins = joinAlike(bins)
 	for len(bins) > maxLevels {
 		bins = joinClosest(bins)
 	}
-	enough := min(max(c.Requests/50, 3), 20)
+	enough := min(max(c.Requests/50, 3), alwaysEnough)
 	levels := make([]Level, len(bins))
 	for i, b := range bins {
 		levels[i] = b.level(t)
@@ -81,23 +88,50 @@ func (c *Curve) Levels(t Targets) []Level {
 
 func (b *bin) mean() float64 { return b.concurrency / float64(len(b.samples)) }
 
+// joinAlike gives each level, the busiest first, those of its neighbours that are alike.
+// Thirty users are at 29 as often as at 30, and two such levels would pass for a curve.
+func joinAlike(bins []bin) (joined []bin) {
+	if len(bins) == 0 {
+		return nil
+	}
+	busiest := 0
+	for i := range bins {
+		if len(bins[i].samples) >= len(bins[busiest].samples) {
+			busiest = i
+		}
+	}
+	level, from, to := bins[busiest].lowest, busiest, busiest+1
+	for from > 0 && level-bins[from-1].lowest <= level/alikeWithin {
+		from--
+	}
+	for to < len(bins) && bins[to].lowest-level <= level/alikeWithin {
+		to++
+	}
+	return slices.Concat(joinAlike(bins[:from]), []bin{join(bins[from:to])}, joinAlike(bins[to:]))
+}
+
+// join returns neighbours as one.
+func join(bins []bin) bin {
+	sum := bins[0]
+	sum.samples = slices.Clip(sum.samples) // the curve keeps its own
+	for _, b := range bins[1:] {
+		sum = bin{sum.lowest, b.highest, append(sum.samples, b.samples...), sum.concurrency + b.concurrency, sum.all.plus(b.all), sum.seen.plus(b.seen)}
+	}
+	return sum
+}
+
 // joinClosest joins the two neighbours that lose least by it. Levels with many
 // requests, such as the steps of a load test, are the last to go.
 func joinClosest(bins []bin) []bin {
-	best, least := 0, math.Inf(1)
+	closest, least := 0, math.Inf(1)
 	for i := range len(bins) - 1 {
 		m, n := float64(len(bins[i].samples)), float64(len(bins[i+1].samples))
 		apart := math.Log(bins[i+1].mean() / bins[i].mean())
 		if loss := m * n / (m + n) * apart * apart; loss < least {
-			best, least = i, loss
+			closest, least = i, loss
 		}
 	}
-	a, b := bins[best], bins[best+1]
-	bins[best] = bin{
-		a.lowest, b.highest, slices.Concat(a.samples, b.samples),
-		a.concurrency + b.concurrency, a.all.plus(b.all), a.seen.plus(b.seen),
-	}
-	return slices.Delete(bins, best+1, best+2)
+	return slices.Replace(bins, closest, closest+2, join(bins[closest:closest+2]))
 }
 
 func (b *bin) level(t Targets) Level {
@@ -105,11 +139,12 @@ func (b *bin) level(t Targets) Level {
 		Concurrency: b.lowest, Lowest: b.lowest, Highest: b.highest,
 		Requests: len(b.samples), Failed: Count(b.samples, (*Sample).Failed), Seconds: Round(b.all.seconds),
 		OutputTPS: PercentilesOf(b.samples, Speed), TTFT: PercentilesOf(b.samples, TTFT), Speed: t.JudgeSpeed(b.samples),
-		Wait: t.JudgeTTFT(b.samples), Gap: t.JudgeGap(b.samples),
+		Wait: t.JudgeTTFT(b.samples), Gap: t.JudgeGap(b.samples), Abandoned: Count(b.samples, t.Abandoned),
 	}
 	if b.lowest != b.highest {
 		l.Concurrency = int(math.Round(b.mean()))
 	}
+	l.Queued, l.running = t.queueAmong(b.samples, float64(l.Concurrency))
 	done := b.all
 	if b.seen.seconds > b.all.seconds/2 {
 		done = b.seen

@@ -1,6 +1,11 @@
 package analysis
 
-import "github.com/tpsproxy/tpsproxy/internal/common/slo"
+import (
+	"math"
+
+	"github.com/tpsproxy/tpsproxy/internal/common/slo"
+	"github.com/tpsproxy/tpsproxy/meter"
+)
 
 // A Level is one point of the throughput-latency curve.
 type Level struct {
@@ -14,6 +19,8 @@ type Level struct {
 
 	Requests int `json:"requests"`
 	Failed   int `json:"failed"`
+	// Abandoned counts the requests for which [Targets.Abandoned] holds.
+	Abandoned int `json:"abandoned"`
 	// Seconds is the time spent at this level, and AggregateTPS one instance's
 	// tokens a second in that time. Failed requests add no tokens.
 	Seconds      float64 `json:"seconds"`
@@ -24,14 +31,18 @@ type Level struct {
 	Speed     Objective    `json:"slo_output_tps"`
 	Wait      Objective    `json:"slo_ttft"`
 	Gap       Objective    `json:"slo_gap"`
+	// Queued is set if most requests missed their TTFT by waiting behind others.
+	Queued bool `json:"queued"`
 	// Growing is set if requests arrived faster than they were served.
 	Growing bool `json:"queue_growing"`
 	// Sparse marks a level with too few requests to conclude anything from.
 	Sparse bool `json:"sparse"`
+
+	running int // the requests at once that were past their first token, if Queued is set
 }
 
-// Failing reports whether over 5% of the level's requests failed.
-func (l Level) Failing() bool { return !slo.WithinBudget(l.Failed, l.Requests) }
+// Failing reports whether over 5% of the level's requests failed or were abandoned.
+func (l Level) Failing() bool { return !slo.WithinBudget(l.Failed+l.Abandoned, l.Requests) }
 
 // Healthy reports whether the engine coped at this level: P5 met the target, and
 // it was not failing. Only a healthy level can be the capacity.
@@ -41,4 +52,41 @@ func (l Level) Healthy() bool { return l.Speed.Met() && !l.Failing() }
 // gone on. Only a good level can be the goodput capacity.
 func (l Level) Good() bool {
 	return l.Healthy() && !l.Wait.Breached() && !l.Gap.Breached() && !l.Growing
+}
+
+// minWaiting is how many requests must be waiting for a first token at once, on average,
+// to show a queue where no cause was recorded. One alone may be reading its own prompt.
+const minWaiting = 1.5
+
+// queueAmong reports whether most of the requests missed their TTFT by waiting behind
+// others, and how many of the concurrency were not waiting.
+func (t Targets) queueAmong(samples []*Sample, concurrency float64) (queued bool, running int) {
+	var judged, behindOthers, unexplained int
+	var waited, lasted float64
+	for _, s := range samples {
+		verdict := t.ttftVerdict(s)
+		if verdict == slo.NotJudged {
+			continue
+		}
+		judged++
+		if Known(s.Duration) {
+			waited, lasted = waited+float64(s.Wait()), lasted+float64(s.Duration)
+		}
+		if verdict == slo.Missed {
+			switch waitMiss.recordedCause(s) {
+			case meter.CauseQueue:
+				behindOthers++
+			case "", meter.CauseUnknown:
+				unexplained++
+			}
+		}
+	}
+	if lasted == 0 {
+		return false, 0
+	}
+	waiting := concurrency * waited / lasted
+	if waiting >= minWaiting {
+		behindOthers += unexplained
+	}
+	return 2*behindOthers > judged, max(int(math.Round(concurrency-waiting)), 1)
 }

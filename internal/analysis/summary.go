@@ -86,11 +86,12 @@ func byInput(samples []*Sample) []InputClass {
 
 // Counts sorts requests by how they ended, and by how they were measured.
 type Counts struct {
-	Requests int                   `json:"requests"`
-	Outcomes map[meter.Outcome]int `json:"outcomes"`
-	Failed   int                   `json:"failed"`
-	Streamed int                   `json:"streamed"`
-	NoRate   map[meter.NoRate]int  `json:"no_rate"`
+	Requests  int                   `json:"requests"`
+	Outcomes  map[meter.Outcome]int `json:"outcomes"`
+	Failed    int                   `json:"failed"`
+	Abandoned int                   `json:"abandoned"`
+	Streamed  int                   `json:"streamed"`
+	NoRate    map[meter.NoRate]int  `json:"no_rate"`
 	// Estimated is the requests whose output count is an estimate, and EngineTimed
 	// those whose speed is by the engine's clock.
 	Estimated   int `json:"estimated"`
@@ -106,6 +107,9 @@ type Counts struct {
 	Rest Retries `json:"rest"`
 }
 
+// Unserved is how many requests failed or were abandoned.
+func (c *Counts) Unserved() int { return c.Failed + c.Abandoned }
+
 // Retries is a number of requests, and how many of them were retries.
 type Retries struct {
 	Requests int `json:"requests"`
@@ -117,7 +121,7 @@ func CountsOf(samples []*Sample, t Targets) Counts {
 	having := func(flag Flag) int { return Count(samples, func(s *Sample) bool { return s.Is(flag) }) }
 	counts := Counts{
 		Requests: len(samples), Outcomes: map[meter.Outcome]int{}, NoRate: map[meter.NoRate]int{},
-		Failed: Count(samples, (*Sample).Failed), Streamed: having(Streamed),
+		Failed: Count(samples, (*Sample).Failed), Abandoned: Count(samples, t.Abandoned), Streamed: having(Streamed),
 		Estimated: having(Estimated), EngineTimed: having(EngineTimed),
 		SpeedObjective: t.JudgeSpeed(samples), TTFTObjective: t.JudgeTTFT(samples), GapObjective: t.JudgeGap(samples),
 	}

@@ -4,6 +4,7 @@ import (
 	"cmp"
 
 	"github.com/tpsproxy/tpsproxy/internal/common/slo"
+	"github.com/tpsproxy/tpsproxy/meter"
 )
 
 // Targets are a speed, and in seconds a time to the first token and a longest gap. In
@@ -56,10 +57,28 @@ func (t Targets) misses(s *Sample) (missed objectives) {
 
 func (t Targets) missed(s *Sample) bool { return t.misses(s) != 0 }
 
+// Abandoned reports whether a request was given up after the engine had kept it waiting: for
+// its first output past the TTFT target, or inside its stream past the gap target, or else the
+// TTFT target. A reader who stops a flowing reply has not abandoned it.
+func (t Targets) Abandoned(s *Sample) bool {
+	if s.Outcome() == meter.OutcomeOK || s.Failed() || s.NoRate() == meter.NoRateUnmeasured {
+		return false
+	}
+	t = t.For(s)
+	if !Known(s.TTFT) && orZero(s.Output) == 0 {
+		return s.Duration > t.TTFT
+	}
+	return s.MaxGap > cmp.Or(t.Gap, t.TTFT)
+}
+
 // An Objective counts the requests that were judged by one target.
 type Objective struct {
 	Judged int `json:"judged"`
 	Missed int `json:"missed"`
+}
+
+func (o Objective) plus(p Objective) Objective {
+	return Objective{o.Judged + p.Judged, o.Missed + p.Missed}
 }
 
 // Met reports whether requests were judged and at most 5% of them missed.
