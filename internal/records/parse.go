@@ -20,7 +20,9 @@ type parser struct {
 	object
 	// wrapped is the still escaped line that a log entry holds.
 	wrapped, unwrapped []byte
-	labels             labelReader
+
+	labels, culpritLabels labelSource
+	labelCache            labelCache
 }
 
 // An object is what has been found so far in the current JSON object.
@@ -32,7 +34,9 @@ type object struct {
 	// only a log entry has.
 	isRecord, isLog bool
 	hasStreamed     bool
-	fault           string
+	// labelsLost is set if the record has labels that cannot be read.
+	labelsLost bool
+	fault      string
 }
 
 // begin reads an object from the opening brace that text starts with, and
@@ -40,7 +44,7 @@ type object struct {
 func (p *parser) begin(text []byte) (int, jsonscan.Status) {
 	p.scanner.Reset()
 	p.object, p.wrapped = object{record: meter.Record{DurationSeconds: math.NaN()}}, p.wrapped[:0]
-	p.labels.source = p.labels.source[:0]
+	p.labels, p.culpritLabels = p.labels[:0], p.culpritLabels[:0]
 	return p.resume(text)
 }
 
@@ -56,8 +60,10 @@ func (p *parser) finish() *meter.Record {
 		r.Streamed = r.TTFTSeconds != nil || r.OutputTPS != nil && r.RateSource != meter.RateEngine
 	}
 	if p.record.SlowedBy != nil {
-		p.culprit.Labels = p.labels.decode()
+		p.culprit.Labels, _ = p.labelCache.decode(p.culpritLabels)
 	}
+	labels, ok := p.labelCache.decode(p.labels)
+	p.record.Labels, p.labelsLost = labels, p.labelsLost || !ok
 	return &p.record
 }
 
@@ -89,6 +95,7 @@ func newParser() *parser {
 		}
 	}
 	fields["id"], fields["request_id"] = idField(&p.record.ID), idField(&p.record.RequestID)
+	fields["system_fingerprint"], fields["labels"] = fingerprintField(), labelsField()
 	p.scanner.Init(jsonscan.Compile(fields, p.culpritFields()), p)
 	return p
 }
@@ -97,6 +104,17 @@ func newParser() *parser {
 // left out, and its record is kept.
 func idField(id *string) jsonscan.Field[parser] {
 	return jsonscan.Field[parser]{Value: func(_ *parser, v jsonscan.Value) { *id = stringOf(v) }}
+}
+
+// fingerprintField is like idField, for a value that most records repeat.
+func fingerprintField() jsonscan.Field[parser] {
+	last := ""
+	return jsonscan.Field[parser]{Value: func(p *parser, v jsonscan.Value) {
+		if !v.IsString(last) {
+			last = v.Str()
+		}
+		p.record.SystemFingerprint = last
+	}}
 }
 
 // stringOf is [jsonscan.Value.Str], but quicker for a string that has no escapes.

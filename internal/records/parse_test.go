@@ -34,7 +34,7 @@ func FuzzTheShortCutsAgreeWithTheScanner(f *testing.F) {
 			}
 		}
 		if used != wantUsed || status != wantStatus || !reflect.DeepEqual(fast.object, slow.object) ||
-			status == jsonscan.Complete && !reflect.DeepEqual(fast.labels.decode(), slow.labels.decode()) {
+			status == jsonscan.Complete && !reflect.DeepEqual(fast.finish(), slow.finish()) {
 			t.Errorf("got %d, %v, %+v\nwant %d, %v, %+v", used, status, fast.object, wantUsed, wantStatus, slow.object)
 		}
 	})

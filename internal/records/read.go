@@ -22,6 +22,11 @@ type Skipped struct {
 	Damaged int `json:"damaged"`
 	// FirstDamage says where the first of those is, and what is wrong with it.
 	FirstDamage string `json:"first_damage,omitempty"`
+	// Duplicates is records that had been read before. They are not among the Lines.
+	Duplicates int `json:"duplicates"`
+	// UnreadableLabels is records that were passed on without their labels, since those
+	// are not a JSON object of at most 64 KiB. They are not among the Lines.
+	UnreadableLabels int `json:"unreadable_labels,omitempty"`
 }
 
 // Lines returns how many were skipped.
@@ -30,7 +35,8 @@ func (s Skipped) Lines() int { return s.Other + s.Damaged }
 // A Reader finds the records in files.
 type Reader struct {
 	// OnRecord is given each record, and must not keep it. Only the fields that the
-	// analysis needs are read, and a DurationSeconds of NaN is unknown.
+	// analysis needs are read, and a DurationSeconds of NaN is unknown. Records share their
+	// maps of labels, which may be kept and must not be changed.
 	OnRecord func(*meter.Record)
 	// Skipped adds up over the calls of Read.
 	Skipped Skipped
@@ -170,6 +176,9 @@ func (r *fileReader) take(p *parser) error {
 		r.damaged(p.fault)
 	case p.isRecord:
 		r.OnRecord(p.finish())
+		if p.labelsLost {
+			r.Skipped.UnreadableLabels++
+		}
 		r.lineCounted, r.pending = true, 0
 	case p == r.outer && len(p.wrapped) > 0:
 		line := jsonscan.Unescape(r.inner.unwrapped[:0], p.wrapped)
