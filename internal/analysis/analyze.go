@@ -28,12 +28,30 @@ type Options struct {
 
 	// MemoryGBPerS and ModelGB together give the memory-bandwidth ceiling.
 	MemoryGBPerS, ModelGB float64
+	// Prices, if set, give each group a cost.
+	Prices *Prices
 }
 
 // ErrNoRecords means that there is nothing to analyse.
 var ErrNoRecords = errors.New("no usable record")
 
-// Analyze returns a group for each upstream and model, the busiest first. It may
+// An EmptyWindowError is [ErrNoRecords] where there are records, and all lie outside the window.
+type EmptyWindowError struct {
+	// Records is the time that they span. It is zero if none is timed.
+	Records Window
+}
+
+func (e *EmptyWindowError) Error() string {
+	if e.Records.From.IsZero() {
+		return fmt.Sprintf("%v in the window: none has a time and a duration_s", ErrNoRecords)
+	}
+	return fmt.Sprintf("%v in the window: the records run from %s to %s",
+		ErrNoRecords, e.Records.From.UTC().Format(time.RFC3339), e.Records.To.UTC().Format(time.RFC3339))
+}
+
+func (e *EmptyWindowError) Unwrap() error { return ErrNoRecords }
+
+// Analyze returns a group for each upstream, model and value of By, the busiest first. It may
 // be called again after more records have been added.
 func (ds *Dataset) Analyze(o Options) ([]*Group, error) {
 	all, names := ds.snapshot()
@@ -49,11 +67,15 @@ func (ds *Dataset) Analyze(o Options) ([]*Group, error) {
 	if o.Warmup > 0 {
 		o.Since = cmp.Or(Span(Where(all, o.inWindow)).From, o.Since).Add(o.Warmup) // an empty window stays empty
 	}
-	groups := o.group(all, names)
+	groups := o.group(all, names, ds.By)
 	var counting sync.WaitGroup // the two halves write different fields
 	counting.Go(func() {
 		for _, g := range groups {
 			g.Counts, g.Causes = CountsOf(g.Samples, o.targets()), ds.causesOf(g.Samples, o.targets())
+			g.Usage, g.Builds = UsageOf(g.Samples, o.Prices), buildsOf(g.Samples, names)
+			if len(o.Steps) == 0 {
+				g.Suggested = new(o.targets().suggest(inOrder(g.Warm)))
+			}
 		}
 	})
 	for _, g := range groups {
@@ -61,15 +83,11 @@ func (ds *Dataset) Analyze(o Options) ([]*Group, error) {
 	}
 	counting.Wait()
 	if len(groups) == 0 {
-		span := Span(all)
-		if span.From.IsZero() {
-			return nil, fmt.Errorf("%w in the window: none has a time and a duration_s", ErrNoRecords)
-		}
-		return nil, fmt.Errorf("%w in the window: the records run from %s to %s",
-			ErrNoRecords, span.From.Format(time.RFC3339), span.To.Format(time.RFC3339))
+		return nil, &EmptyWindowError{Span(all)}
 	}
 	slices.SortFunc(groups, func(a, b *Group) int {
-		return cmp.Or(b.Requests-a.Requests, cmp.Compare(a.Upstream, b.Upstream), cmp.Compare(a.Model, b.Model))
+		return cmp.Or(b.Requests-a.Requests, cmp.Compare(a.Upstream, b.Upstream), cmp.Compare(a.Model, b.Model),
+			slices.Compare(a.subject.labels[:], b.subject.labels[:]))
 	})
 	return groups, nil
 }
@@ -94,27 +112,20 @@ func (o *Options) warm(s *Sample) bool { return !o.cold(s) }
 
 // group sorts the requests in the window into groups, and builds their curves.
 // Requests outside the window still count as load on their engine.
-func (o *Options) group(all []*Sample, names []series) (groups []*Group) {
-	modelOf, models := numberBy(names, func(n series) series { return series{upstream: n.upstream, model: n.model} })
-	engineOf, engines := numberBy(names, func(n series) series { return series{instance: n.instance, upstream: n.upstream} })
+func (o *Options) group(all []*Sample, names []series, by []string) (groups []*Group) {
+	groupOf, count := numberBy(names, func(n series) series { return series{subject: n.subject} })
+	engineOf, engines := numberBy(names, func(n series) series { return series{subject{upstream: n.upstream}, n.instance, ""} })
 
-	byModel, counted := make([]*Group, models), make([]bool, len(names))
-	for model, samples := range partition(Where(all, o.inWindow), modelOf, models) {
-		if len(samples) == 0 {
-			continue
+	numbered := make([]*Group, count)
+	for number, samples := range partition(Where(all, o.inWindow), groupOf, count) {
+		if len(samples) > 0 {
+			numbered[number] = o.newGroup(samples, names, by)
+			groups = append(groups, numbered[number])
 		}
-		n := names[samples[0].Series]
-		g := &Group{Upstream: n.upstream, Model: n.model, Basis: Basis{Samples: samples, concurrencies: make([]float32, 0, len(samples))}}
-		for _, s := range samples {
-			if !counted[s.Series] {
-				counted[s.Series], g.Instances = true, g.Instances+1
-			}
-		}
-		byModel[model], groups = g, append(groups, g)
 	}
 	for _, samples := range partition(all, engineOf, engines) {
-		AttributeEngineTime(samples, func(s *Sample, share EngineTime) {
-			if g := byModel[modelOf[s.Series]]; o.inWindow(s) && o.warm(s) {
+		attributeEngineTime(samples, func(s *Sample) uint32 { return uint32(groupOf[s.Series]) }, func(s *Sample, share EngineTime) {
+			if g := numbered[groupOf[s.Series]]; o.inWindow(s) && o.warm(s) {
 				g.Curve.Add(s, share)
 				g.concurrencies = append(g.concurrencies, float32(share.Concurrency))
 				g.SharedEngine = g.SharedEngine || share.OtherTokens >= 1
@@ -122,6 +133,26 @@ func (o *Options) group(all []*Sample, names []series) (groups []*Group) {
 		})
 	}
 	return groups
+}
+
+func (o *Options) newGroup(samples []*Sample, names []series, by []string) *Group {
+	about := names[samples[0].Series].subject
+	g := &Group{Upstream: about.upstream, Model: about.model, subject: about}
+	g.Samples, g.Warm, g.concurrencies = samples, Where(samples, o.warm), make([]float32, 0, len(samples))
+	if len(by) > 0 {
+		g.Labels = map[string]string{}
+		for i, name := range by {
+			g.Labels[name] = about.labels[i]
+		}
+	}
+	instances := map[string]bool{}
+	for i, s := range samples {
+		if i == 0 || s.Series != samples[i-1].Series {
+			instances[names[s.Series].instance] = true
+		}
+	}
+	g.Instances = len(instances)
+	return g
 }
 
 // numberBy gives series with the same key the same number, and returns how many
@@ -157,7 +188,7 @@ func partition(samples []*Sample, partOf []int, count int) [][]*Sample {
 	return parts
 }
 
-// describe works out a group's figures, but for its counts and causes.
+// describe works out a group's figures, but for those that Analyze does beside it.
 func (o *Options) describe(g *Group) {
 	targets := o.targets()
 	span, last := Span(g.Samples), targets.For(g.Samples[len(g.Samples)-1])
@@ -170,8 +201,8 @@ func (o *Options) describe(g *Group) {
 	}
 	g.TargetsChanged = slices.ContainsFunc(g.Samples, func(s *Sample) bool { return targets.For(s) != last })
 	g.Untimed = Count(g.Samples, func(s *Sample) bool { return !s.Timed() })
-	g.Warm, g.Stepped = Where(g.Samples, o.warm), len(o.Steps) > 0
-	g.Speeds, g.WarmSpeed = SpeedsOf(g.Warm), targets.JudgeSpeed(g.Warm)
+	g.Stepped = len(o.Steps) > 0
+	g.Speeds, g.WarmSpeed, g.WarmWait = SpeedsOf(g.Warm), targets.JudgeSpeed(g.Warm), targets.JudgeTTFT(g.Warm)
 	g.Concurrency = PercentilesOfValues(g.concurrencies)
 	if g.Stepped {
 		g.Throughput = StepThroughput(g.Samples, o.Steps, targets)

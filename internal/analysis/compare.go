@@ -1,22 +1,30 @@
 package analysis
 
-import "slices"
+import (
+	"maps"
+	"slices"
+)
 
 // A Comparison sets the groups of a run beside those of an earlier one.
 type Comparison struct {
 	Pairs []Pair
 	// OnlyCurrent and OnlyBaseline are the groups that could not be paired.
 	OnlyCurrent, OnlyBaseline []*Group
+	// Served is the share of all requests that were served, if the run has a group with no pair.
+	// Requests that got no reply may have no model, and so be in such a group.
+	Served *Change
 }
 
 // A Pair is a group of this run and its like in the baseline.
 type Pair struct {
-	Upstream          string   `json:"upstream"`
-	Model             string   `json:"model"`
-	BaselineUpstream  string   `json:"baseline_upstream"`
-	BaselineModel     string   `json:"baseline_model"`
-	Changes           []Change `json:"changes"`
-	Current, Baseline *Group   `json:"-"`
+	Upstream          string            `json:"upstream"`
+	Model             string            `json:"model"`
+	Labels            map[string]string `json:"labels,omitempty"`
+	BaselineUpstream  string            `json:"baseline_upstream"`
+	BaselineModel     string            `json:"baseline_model"`
+	Changes           []Change          `json:"changes"`
+	LikeForLike       LikeForLike       `json:"like_for_like"`
+	Current, Baseline *Group            `json:"-"`
 }
 
 // A Change is one figure in both runs.
@@ -26,6 +34,8 @@ type Change struct {
 	Current  *float64 `json:"current"`
 	// Change is Current / Baseline − 1.
 	Change *float64 `json:"change"`
+	// WithinNoise says whether chance could account for the change. It is nil if that was not judged.
+	WithinNoise *bool `json:"within_noise"`
 	// Regressed is set if the figure got worse by more than is allowed.
 	Regressed bool `json:"regressed"`
 }
@@ -34,28 +44,36 @@ type Change struct {
 type metric struct {
 	name  string
 	value *float64
+	// margin is nil for a figure whose noise is not judged.
+	margin *margin
 	// worse is the sign of a change for the worse, or 0 for a figure that
 	// follows the load and so is not judged.
 	worse float64
-	// noise is a difference too small to count, whatever its share.
-	noise float64
+	// trifle is a difference too small to be a regression, whatever its share.
+	trifle float64
 	// optional is set if a sound run may lack the figure.
 	optional bool
 }
 
-func metricsOf(g *Group) []metric {
-	const ttftNoise = 0.01
-	provenCapacity := g.CapacityTPS
-	if g.CapacityIsLowerBound {
-		provenCapacity = nil
+const ttftTrifle = 0.01
+
+// metricsOf takes a group's warm requests in order of time.
+func metricsOf(g *Group, warm []*Sample) []metric {
+	proven := func(capacity *float64, lowerBound bool) *float64 {
+		if lowerBound {
+			return nil
+		}
+		return capacity
 	}
+	speed, ttft := distributionOf(warm, Speed), distributionOf(warm, TTFT)
 	return []metric{
-		{name: "output_tps.p50", value: g.OutputTPS.At(50), worse: -1},
-		{name: "output_tps.p5", value: g.OutputTPS.At(5), worse: -1},
-		{name: "ttft_s.p50", value: g.TTFT.At(50), worse: 1, noise: ttftNoise},
-		{name: "ttft_s.p95", value: g.TTFT.At(95), worse: 1, noise: ttftNoise},
-		{name: "served_share", value: Ratio(g.Requests-g.Failed, g.Requests), worse: -1},
-		{name: "capacity_tps", value: provenCapacity, worse: -1, optional: true},
+		servedMetric([]*Group{g}),
+		{name: "output_tps.p50", value: g.OutputTPS.At(50), margin: new(speed.marginAt(50)), worse: -1},
+		{name: "output_tps.p5", value: g.OutputTPS.At(5), margin: new(speed.marginAt(5)), worse: -1},
+		{name: "ttft_s.p50", value: g.TTFT.At(50), margin: new(ttft.marginAt(50)), worse: 1, trifle: ttftTrifle},
+		{name: "ttft_s.p95", value: g.TTFT.At(95), margin: new(ttft.marginAt(95)), worse: 1, trifle: ttftTrifle},
+		{name: "goodput_capacity_tps", value: proven(g.GoodputCapacityTPS, g.GoodputCapacityIsLowerBound), worse: -1, optional: true},
+		{name: "capacity_tps", value: proven(g.CapacityTPS, g.CapacityIsLowerBound), worse: -1, optional: true},
 		{name: "aggregate_tps", value: g.AggregateTPS},
 		{name: "input_tokens.p50", value: g.InputTokens.At(50)},
 		{name: "output_tokens.p50", value: g.OutputTokens.At(50)},
@@ -64,59 +82,104 @@ func metricsOf(g *Group) []metric {
 	}
 }
 
-// Compare pairs the groups of two runs by upstream and model, or else by model.
-// limit is the share by which a figure may get worse. With nil, nothing regresses.
+// servedMetric has no margin: failures come in outages, and one outage is no noise.
+func servedMetric(groups []*Group) metric {
+	requests, unserved := 0, 0
+	for _, g := range groups {
+		requests, unserved = requests+g.Requests, unserved+g.Unserved()
+	}
+	return metric{name: "served_share", value: Ratio(requests-unserved, requests), worse: -1}
+}
+
+// Compare pairs the groups of two runs that have the same labels by upstream and model, or else
+// by model. limit is the share by which a figure may get worse. With nil, nothing regresses.
 func Compare(run, baseline []*Group, limit *float64) (c Comparison) {
-	current, earlier := slices.Clone(run), slices.Clone(baseline)
-	for _, alike := range []func(a, b *Group) bool{
-		func(a, b *Group) bool { return a.Upstream == b.Upstream && a.Model == b.Model },
-		func(a, b *Group) bool { return a.Model == b.Model },
-		// Two quantizations of a model seldom share a name.
-		func(a, b *Group) bool { return len(c.Pairs) == 0 && a.Failed < a.Requests && b.Failed < b.Requests },
-	} {
-		for _, g := range slices.Clone(current) {
-			if b := only(earlier, g, alike); b != nil && only(current, b, alike) == g {
-				c.Pairs = append(c.Pairs, pair(g, b, limit))
-				current = slices.DeleteFunc(current, func(other *Group) bool { return other == g })
-				earlier = slices.DeleteFunc(earlier, func(other *Group) bool { return other == b })
+	partners, taken := map[*Group]*Group{}, map[*Group]bool{}
+	pairBy := func(key func(subject) subject, eligible func(*Group) bool) {
+		earlier := onlyOnes(baseline, key, func(g *Group) bool { return !taken[g] && eligible(g) })
+		for k, g := range onlyOnes(run, key, func(g *Group) bool { return !taken[g] && eligible(g) }) {
+			if b := earlier[k]; b != nil {
+				partners[g], taken[g], taken[b] = b, true, true
 			}
 		}
 	}
-	c.OnlyCurrent, c.OnlyBaseline = current, earlier
+	every := func(*Group) bool { return true }
+	pairBy(func(s subject) subject { return s }, every)
+	pairBy(func(s subject) subject { return subject{model: s.model, labels: s.labels} }, every)
+	if len(partners) == 0 { // two quantizations of a model seldom share a name
+		pairBy(func(s subject) subject { return subject{labels: s.labels} }, func(g *Group) bool { return g.Unserved() < g.Requests })
+	}
+	for _, g := range run {
+		if b := partners[g]; b != nil {
+			c.Pairs = append(c.Pairs, pair(g, b, limit))
+		} else {
+			c.OnlyCurrent = append(c.OnlyCurrent, g)
+		}
+	}
+	c.OnlyBaseline = slices.DeleteFunc(slices.Clone(baseline), func(g *Group) bool { return taken[g] })
+	if len(c.OnlyCurrent) > 0 {
+		c.Served = new(servedMetric(run).changeFrom(servedMetric(baseline), limit))
+	}
 	return c
 }
 
-// only returns the group that is like g, if there is just one.
-func only(groups []*Group, g *Group, alike func(a, b *Group) bool) *Group {
-	isAlike := func(other *Group) bool { return alike(g, other) }
-	if i := slices.IndexFunc(groups, isAlike); i >= 0 && !slices.ContainsFunc(groups[i+1:], isAlike) {
-		return groups[i]
+// onlyOnes returns the eligible groups by their keys, leaving out those that share one.
+func onlyOnes(groups []*Group, key func(subject) subject, eligible func(*Group) bool) map[subject]*Group {
+	found := map[subject]*Group{}
+	for _, g := range groups {
+		if !eligible(g) {
+			continue
+		}
+		if _, shared := found[key(g.subject)]; shared {
+			found[key(g.subject)] = nil
+		} else {
+			found[key(g.subject)] = g
+		}
 	}
-	return nil
+	maps.DeleteFunc(found, func(_ subject, g *Group) bool { return g == nil })
+	return found
 }
 
 func pair(g, baseline *Group, limit *float64) Pair {
-	p := Pair{Upstream: g.Upstream, Model: g.Model, BaselineUpstream: baseline.Upstream, BaselineModel: baseline.Model}
-	p.Current, p.Baseline = g, baseline
-	earlier := metricsOf(baseline)
-	for i, m := range metricsOf(g) {
-		if was := earlier[i].value; was != nil || m.value != nil {
-			p.Changes = append(p.Changes, m.changeFrom(was, limit))
+	before, after := inOrder(baseline.Warm), inOrder(g.Warm)
+	p := Pair{
+		Upstream: g.Upstream, Model: g.Model, Labels: g.Labels, BaselineUpstream: baseline.Upstream, BaselineModel: baseline.Model,
+		LikeForLike: likeForLike(before, after), Current: g, Baseline: baseline,
+	}
+	earlier := metricsOf(baseline, before)
+	for i, m := range metricsOf(g, after) {
+		if earlier[i].value != nil || m.value != nil {
+			p.Changes = append(p.Changes, m.changeFrom(earlier[i], limit))
 		}
 	}
+	p.LikeForLike.Speed.judge(metric{worse: -1}, limit)
+	p.LikeForLike.TTFT.judge(metric{worse: 1, trifle: ttftTrifle}, limit)
 	return p
 }
 
-func (m metric) changeFrom(was, limit *float64) Change {
-	c := Change{Figure: m.name, Baseline: was, Current: m.value}
-	is, judged := m.value, limit != nil && m.worse != 0
+func (m *Match) judge(as metric, limit *float64) {
+	if m != nil {
+		m.Regressed = !m.WithinNoise && as.regressed(m.Baseline, m.Current, limit)
+	}
+}
+
+func (m metric) regressed(was, is float64, limit *float64) bool {
+	change := Ratio(is-was, was)
+	return limit != nil && change != nil && *change*m.worse > *limit && (is-was)*m.worse > m.trifle
+}
+
+func (m metric) changeFrom(earlier metric, limit *float64) Change {
+	was, is := earlier.value, m.value
+	c := Change{Figure: m.name, Baseline: was, Current: is}
 	switch {
 	case was == nil:
 	case is == nil:
-		c.Regressed = judged && !m.optional
+		c.Regressed = limit != nil && m.worse != 0 && !m.optional
 	default:
-		c.Change = Ratio(*is-*was, *was)
-		c.Regressed = judged && c.Change != nil && *c.Change*m.worse > *limit && (*is-*was)*m.worse > m.noise
+		c.Change, c.Regressed = Ratio(*is-*was, *was), m.regressed(*was, *is, limit)
+		if m.margin != nil {
+			c.WithinNoise = new(withinNoise(*was, *is, *earlier.margin, *m.margin))
+		}
 	}
 	return c
 }

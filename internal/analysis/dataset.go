@@ -2,7 +2,10 @@ package analysis
 
 import (
 	"cmp"
+	"maps"
+	"slices"
 	"sync"
+	"time"
 
 	"github.com/tpsproxy/tpsproxy/meter"
 )
@@ -13,24 +16,47 @@ type Dataset struct {
 	// Expected is the options that Analyze will be given, as far as they are known
 	// before the first record. It only decides whose ids are kept.
 	Expected Options
+	// By names at most [MaxBy] header labels. Each of their values gets groups of its own.
+	By []string
 
 	mu      sync.Mutex // guards the rest
 	samples []*Sample
 	block   []Sample // the latest samples, which are allocated together
 	series  []series
 	numbers map[series]uint32
-	sources sourceTable
-	worst   worstIDs
+	// labels and builds are the names of labels and the fingerprints that have been seen.
+	labels, builds map[string]bool
+	sources        sourceTable
+	worst          worstIDs
 }
 
-type series struct{ instance, upstream, model string }
+const (
+	// MaxBy is as many labels as a record can have.
+	MaxBy = 2
+	// maxLabelNames and maxBuilds are how many of each a dataset tells apart.
+	maxLabelNames = 16
+	maxBuilds     = 256
+)
+
+// A series is all that requests can have in common, so that a sample needs only its number.
+type series struct {
+	subject
+	instance, build string
+}
+
+// A subject is what a group is about.
+type subject struct {
+	upstream, model string
+	labels          [MaxBy]string // the values of those in By
+}
 
 // Add takes a record, and does not keep it. It suits [meter.Observer].
 func (ds *Dataset) Add(r *meter.Record) {
-	sample, key := SampleOf(r), series{r.Instance, r.Upstream, cmp.Or(r.Model, meter.UnknownModel)}
+	sample := SampleOf(r)
 
 	ds.mu.Lock()
 	defer ds.mu.Unlock()
+	key := ds.seriesOf(r)
 	number, known := ds.numbers[key]
 	if !known {
 		if ds.numbers == nil {
@@ -50,14 +76,63 @@ func (ds *Dataset) Add(r *meter.Record) {
 	added := &ds.block[len(ds.block)-1]
 	ds.samples = append(ds.samples, added)
 	if ds.Expected.inWindow(added) {
-		ds.worst.offer(series{upstream: key.upstream, model: key.model}, added, ds.Expected.targets(), r)
+		ds.worst.offer(key.subject, added, ds.Expected.targets(), r)
 	}
+}
+
+func (ds *Dataset) seriesOf(r *meter.Record) series {
+	if ds.labels == nil {
+		ds.labels, ds.builds = map[string]bool{}, map[string]bool{}
+	}
+	key := series{subject: subject{upstream: r.Upstream, model: cmp.Or(r.Model, meter.UnknownModel)}, instance: r.Instance}
+	if admit(ds.builds, r.SystemFingerprint, maxBuilds) {
+		key.build = r.SystemFingerprint
+	}
+	for i, name := range ds.By {
+		if key.labels[i] = r.Labels[name]; key.labels[i] != "" {
+			ds.labels[name] = true
+			continue
+		}
+		for other := range r.Labels {
+			if other != name {
+				admit(ds.labels, other, maxLabelNames)
+			}
+		}
+	}
+	return key
+}
+
+// admit adds a name to a set that has room, and reports whether the set has it.
+func admit(set map[string]bool, name string, limit int) bool {
+	if set[name] {
+		return true
+	}
+	if name == "" || len(set) >= limit {
+		return false
+	}
+	set[name] = true
+	return true
 }
 
 // Len returns the number of records.
 func (ds *Dataset) Len() int {
 	all, _ := ds.snapshot()
 	return len(all)
+}
+
+// Size returns the number of records, and of the series among them. A series is one
+// instance, upstream, model, fingerprint and value of the labels in By.
+func (ds *Dataset) Size() (records, series int) {
+	all, names := ds.snapshot()
+	return len(all), len(names)
+}
+
+// LabelNames returns, sorted, each label in By that a record had. If a record lacked one,
+// it also returns some of those that it had instead.
+func (ds *Dataset) LabelNames() []string {
+	ds.mu.Lock()
+	defer ds.mu.Unlock()
+	return slices.Sorted(maps.Keys(ds.labels))
 }
 
 // snapshot returns what has been added so far. Nothing in it changes later.
@@ -72,4 +147,17 @@ func (ds *Dataset) Level(step Step) Level {
 	all, _ := ds.snapshot()
 	warm := Where(all, func(s *Sample) bool { return !s.Cold(DefaultColdStart) })
 	return StepLevels(warm, []Step{step}, Targets{})[0]
+}
+
+// longestRequest is how long after a window a request can still be load on one that began in it.
+const longestRequest = time.Hour
+
+// Bears reports whether a record can bear on the figures: it is in the window, or it may
+// have run beside one that is. No other needs to be added.
+func (o *Options) Bears(r *meter.Record) bool {
+	if o.Since.IsZero() && o.Until.IsZero() {
+		return true
+	}
+	end := r.Time.Add(time.Duration(micros(float32(r.DurationSeconds))) * time.Microsecond)
+	return !r.Time.IsZero() && !end.Before(o.Since) && (o.Until.IsZero() || r.Time.Before(o.Until.Add(longestRequest)))
 }

@@ -28,6 +28,11 @@ type EngineTime struct {
 // generates, has a duration and was not refused by the proxy. The samples must be
 // those of one engine.
 func AttributeEngineTime(samples []*Sample, visit func(*Sample, EngineTime)) {
+	attributeEngineTime(samples, func(s *Sample) uint32 { return s.Series }, visit)
+}
+
+// attributeEngineTime takes the requests with one number for those of one model.
+func attributeEngineTime(samples []*Sample, modelOf func(*Sample) uint32, visit func(*Sample, EngineTime)) {
 	byStart := make([]*Sample, 0, len(samples))
 	for _, s := range samples {
 		switch {
@@ -42,7 +47,7 @@ func AttributeEngineTime(samples []*Sample, visit func(*Sample, EngineTime)) {
 	byEnd := slices.Clone(byStart)
 	slices.SortFunc(byEnd, func(a, b *Sample) int { return cmp.Compare(a.end(), b.end()) })
 
-	e, atStart := engineReplay{models: map[uint32]*modelLoad{}}, map[*Sample]integrals{}
+	e, atStart := engineReplay{modelOf: modelOf, models: map[uint32]*modelLoad{}}, map[*Sample]integrals{}
 	for _, s := range byEnd {
 		for ; len(byStart) > 0 && byStart[0].start < s.end(); byStart = byStart[1:] {
 			atStart[byStart[0]] = e.change(byStart[0], byStart[0].start, 1)
@@ -62,6 +67,7 @@ func assumedEngineTime(s *Sample) EngineTime {
 type engineReplay struct {
 	load
 	requestSeconds, tokens float64
+	modelOf                func(*Sample) uint32
 	models                 map[uint32]*modelLoad
 }
 
@@ -86,10 +92,10 @@ func (e *engineReplay) change(s *Sample, at int64, by int) integrals {
 	e.requestSeconds += float64(e.requests) * elapsed
 	e.tokens += e.tps * elapsed
 
-	m := e.models[s.Series]
+	m := e.models[e.modelOf(s)]
 	if m == nil {
 		m = new(modelLoad)
-		e.models[s.Series] = m
+		e.models[e.modelOf(s)] = m
 	}
 	if m.requests > 0 {
 		elapsed = float64(at-m.asOf) / 1e6

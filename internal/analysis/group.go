@@ -2,21 +2,28 @@ package analysis
 
 import "time"
 
-// A Group is the requests to one model of one upstream.
+// A Group is the requests to one model of one upstream, with one value of each label
+// that the [Dataset] is divided by.
 type Group struct {
-	Upstream  string    `json:"upstream"`
-	Model     string    `json:"model"`
-	Instances int       `json:"instances"`
-	From      time.Time `json:"from,omitzero"`
-	To        time.Time `json:"to,omitzero"`
+	Upstream string `json:"upstream"`
+	Model    string `json:"model"`
+	// Labels has an empty value for requests that lack the label.
+	Labels    map[string]string `json:"labels,omitempty"`
+	Instances int               `json:"instances"`
+	From      time.Time         `json:"from,omitzero"`
+	To        time.Time         `json:"to,omitzero"`
 	// The targets are those of the last request.
 	TargetTPS         float64 `json:"target_tps"`
 	TargetTTFTSeconds float64 `json:"target_ttft_s"`
 	// TargetGapSeconds is that of the last request that had one.
 	TargetGapSeconds *float64 `json:"target_gap_s"`
 
-	// Counts, Causes and Throughput include cold starts. Speeds and the curve do not.
+	// Builds has an entry for each system_fingerprint.
+	Builds []Build `json:"builds"`
+
+	// Counts, Usage, Causes and Throughput include cold starts. Speeds and the curve do not.
 	Counts
+	Usage
 	Throughput
 	Speeds
 	Causes      Causes       `json:"causes"`
@@ -25,6 +32,8 @@ type Group struct {
 
 	ByConcurrency []Level `json:"by_concurrency"`
 	Limits
+	// Suggested is nil for a load test, whose traffic is not that of any day.
+	Suggested *Suggestion `json:"suggested"`
 
 	// CeilingTPS is the most that memory bandwidth allows one stream, and
 	// CeilingShare how much of it the median request reached.
@@ -32,20 +41,22 @@ type Group struct {
 	CeilingShare *float64 `json:"ceiling_share"`
 
 	Basis `json:"-"`
+
+	subject subject
 }
 
 // Basis is what a group's figures rest on, for its charts and its warnings.
 type Basis struct {
-	// Warm is the Samples without the cold starts, and WarmSpeed their verdicts.
-	Samples, Warm []*Sample
-	WarmSpeed     Objective
+	// Warm is the Samples without the cold starts, and WarmSpeed and WarmWait their verdicts.
+	Samples, Warm       []*Sample
+	WarmSpeed, WarmWait Objective
 	// Stepped is set if the figures are those of a load test's steps.
 	Stepped bool
 	// Untimed counts the requests with no start or no duration.
 	Untimed int
 	// TargetsChanged is set if the requests did not all have the same targets.
 	TargetsChanged bool
-	// SharedEngine is set if other models made tokens during these requests.
+	// SharedEngine is set if other groups made tokens during these requests.
 	SharedEngine bool
 	Curve        Curve
 

@@ -31,7 +31,7 @@ type worstIDs struct {
 }
 
 type listKey struct {
-	model series
+	model subject
 	kind  missKind
 	cause meter.Cause
 }
@@ -61,7 +61,7 @@ func (h *missHeap) Pop() any {
 func (w *worstIDs) listLimit() int { return max(maxKeptIDs>>w.halvings, worstShown) }
 
 // offer keeps a record's ids if its sample is among the worst so far.
-func (w *worstIDs) offer(model series, s *Sample, t Targets, r *meter.Record) {
+func (w *worstIDs) offer(model subject, s *Sample, t Targets, r *meter.Record) {
 	w.offered++
 	for _, kind := range []missKind{slowMiss, waitMiss} {
 		cause := kind.cause(s, t)

@@ -1,5 +1,5 @@
-// Package analysis works out figures from records: percentiles, throughput, the
-// curve by concurrency, capacity, and the comparison of two runs. The report, the
+// Package analysis works out figures from records: percentiles, throughput, usage, the
+// curve by concurrency, capacity, targets, and the comparison of two runs. The report, the
 // live page and the sweep all use it, so that they agree. It renders nothing.
 //
 // A [Sample] is a record's numbers, and a [Dataset] collects them.
@@ -28,7 +28,7 @@ type Sample struct {
 	Concurrency                     float32
 	targets                         Targets
 
-	// Series numbers the instance, upstream and model within a [Dataset].
+	// Series numbers the instance, upstream, model, labels and fingerprint within a [Dataset].
 	Series uint32
 
 	// These describe the record's slowed_by. Only a [Dataset] sets culpritSource.
