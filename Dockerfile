@@ -8,8 +8,9 @@ RUN ["/usr/local/go/bin/go", "mod", "download"]
 COPY . .
 ARG TARGETARCH
 ARG VERSION=devel
+ARG GOFLAGS=
 # The version goes through GOFLAGS so that the builder needs no shell.
-ENV CGO_ENABLED=0 GOOS=linux GOARCH=${TARGETARCH} GOFLAGS="'-ldflags=-s -w -X main.version=${VERSION}'"
+ENV CGO_ENABLED=0 GOOS=linux GOARCH=${TARGETARCH} GOFLAGS="${GOFLAGS} '-ldflags=-s -w -X main.version=${VERSION}'"
 RUN ["/usr/local/go/bin/go", "build", "-trimpath", "-o", "/tpsproxy", "./cmd/tpsproxy"]
 
 FROM scratch

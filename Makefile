@@ -7,20 +7,24 @@ FUZZTIME ?= 2m
 
 .PHONY: build cross test race lint api release e2e soak fuzz accuracy bench generate
 
+# Collecting garbage less often halves the linter's time, and takes a tenth off the compiler's.
+cross lint api: export GOGC = 400
+cross lint api: export GOMEMLIMIT = 3GiB
+
 build:
 	CGO_ENABLED=0 go build -trimpath ./cmd/tpsproxy
 
 # The systems that the tests do not run on. Nothing is kept, so nothing is optimized, which halves the time.
 cross:
 	for target in linux/arm64 darwin/arm64 windows/amd64; do \
-		CGO_ENABLED=0 GOOS=$${target%/*} GOARCH=$${target#*/} go build -gcflags='all=-N -l -dwarf=false' ./... || exit; done
+		CGO_ENABLED=0 GOOS=$${target%/*} GOARCH=$${target#*/} go build -trimpath -gcflags='all=-N -l -dwarf=false' ./... || exit; done
 
 test:
 	go test ./...
 
-# -short leaves out the long replays, which have nothing to race with.
+# -short leaves out the long replays, which have nothing to race with. "make lint" vets.
 race:
-	go test -race -short ./...
+	go test -race -short -vet=off ./...
 
 lint:
 	.ci/tools lint

@@ -76,6 +76,11 @@ func TestImage(t *testing.T) {
 	for arch, machine := range map[string]elf.Machine{"amd64": elf.EM_X86_64, "arm64": elf.EM_AARCH64} {
 		t.Run(arch, func(t *testing.T) {
 			b, image := buildah{t, b.program, b.dir}, "localhost/tpsproxy:"+arch
+			flags := flags
+			if arch != runtime.GOARCH {
+				// This binary is never run, so it can reuse the packages that "make cross" compiled.
+				flags = slices.Concat(flags, []string{"--build-arg", "GOFLAGS='-gcflags=all=-N -l -dwarf=false'"})
+			}
 			b.run(slices.Concat([]string{
 				"build", "--pull-never", "--format", "docker", "--platform", "linux/" + arch, "--build-arg", "VERSION=1.2.3", "-t", image,
 			}, flags, []string{rig.Root()})...)

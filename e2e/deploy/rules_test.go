@@ -237,6 +237,7 @@ func TestPrometheusConfigIsValid(t *testing.T) {
 }
 
 func TestRules(t *testing.T) {
+	t.Parallel()
 	for _, s := range scenarios() {
 		t.Run(s.name, func(t *testing.T) {
 			t.Parallel()
@@ -260,6 +261,7 @@ func TestP5AlertNeedsNoBuckets(t *testing.T) {
 
 // Each of these guards in the rules is what lets some scenario pass.
 func TestScenariosCatchWeakenedRules(t *testing.T) {
+	t.Parallel()
 	all := scenarios()
 	for _, c := range []struct{ scenario, old, weaker string }{
 		{"four misses in 20 minutes on an idle server", "increase >= 5", "increase >= 1"},
