@@ -1,0 +1,5 @@
+//go:build !linux
+
+package memlimit
+
+func limits() []limit { return nil }
