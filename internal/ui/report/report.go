@@ -7,7 +7,6 @@ package report
 
 import (
 	"fmt"
-	"strings"
 
 	"github.com/tpsproxy/tpsproxy/internal/analysis"
 	"github.com/tpsproxy/tpsproxy/internal/records"
@@ -75,15 +74,4 @@ func caveats(g *analysis.Group) []string {
 	add(g.CeilingShare != nil && *g.CeilingShare > 1, "The speed is over the ceiling, so not every token read the whole model: "+
 		"check the two sizes, or look for a mixture of experts or speculative decoding.")
 	return caveats
-}
-
-func describeSkipped(s records.Skipped) string {
-	var kinds []string
-	if s.Other > 0 {
-		kinds = append(kinds, format.Count(s.Other)+" with no record")
-	}
-	if s.Damaged > 0 {
-		kinds = append(kinds, fmt.Sprintf("%s damaged, first at %s", format.Count(s.Damaged), format.Printable(s.FirstDamage)))
-	}
-	return fmt.Sprintf("skipped %s (%s)", format.Counted(s.Lines(), "line"), strings.Join(kinds, "; "))
 }

@@ -3,13 +3,10 @@ package report
 import (
 	"fmt"
 	"io"
-	"os"
 	"runtime/debug"
 	"time"
 
 	"github.com/tpsproxy/tpsproxy/internal/analysis"
-	"github.com/tpsproxy/tpsproxy/internal/records"
-	"github.com/tpsproxy/tpsproxy/internal/ui/format"
 	"github.com/tpsproxy/tpsproxy/internal/ui/terminal"
 )
 
@@ -71,63 +68,14 @@ func Run(cfg Config) error {
 func fromFiles(paths []string, stdin io.Reader, o analysis.Options, status *terminal.StatusLine) (*Report, error) {
 	defer status.Clear()
 	data := analysis.Dataset{Expected: o}
-	reader := records.Reader{OnRecord: data.Add}
-	show := func(doing string) { status.Show(format.Counted(data.Len(), "record") + ": " + doing) }
-	for _, path := range paths {
-		if err := readFile(&reader, path, stdin, show); err != nil {
-			return nil, err
-		}
-	}
-	if data.Len() == 0 && reader.Skipped.Lines() > 0 {
-		return nil, fmt.Errorf("%w: %s", analysis.ErrNoRecords, describeSkipped(reader.Skipped))
-	}
-	if status.Shown {
-		show("working out the figures")
+	in, err := Load(&data, paths, stdin, status)
+	if err != nil {
+		return nil, err
 	}
 	r, err := New(&data, o)
 	if err != nil {
 		return nil, err
 	}
-	r.Skipped = reader.Skipped
+	r.Skipped = in.Skipped
 	return r, nil
-}
-
-func readFile(reader *records.Reader, path string, stdin io.Reader, show func(string)) error {
-	in := &progressReader{name: "standard input", file: stdin, show: show}
-	if path != "-" {
-		file, err := os.Open(path)
-		if err != nil {
-			return err
-		}
-		defer file.Close()
-		in.name, in.file = path, file
-		if info, err := file.Stat(); err == nil {
-			in.size = info.Size()
-		}
-	}
-	return reader.Read(in.name, in)
-}
-
-// progressEvery is how many bytes are read between updates, so a small input has none.
-const progressEvery = 4 << 20
-
-// A progressReader says how far a file has been read.
-type progressReader struct {
-	name       string
-	file       io.Reader
-	done, size int64 // size is 0 if it is unknown
-	show       func(string)
-}
-
-func (r *progressReader) Read(p []byte) (int, error) {
-	n, err := r.file.Read(p)
-	before := r.done
-	if r.done += int64(n); r.done/progressEvery > before/progressEvery {
-		doing := "reading " + format.Printable(r.name)
-		if r.size >= r.done {
-			doing += fmt.Sprintf(", %d%%", 100*r.done/r.size)
-		}
-		r.show(doing)
-	}
-	return n, err
 }
