@@ -1,19 +1,15 @@
 package main
 
 import (
-	"errors"
 	"flag"
 	"fmt"
 	"io"
 	"slices"
-	"strconv"
-	"strings"
 	"time"
 
 	"github.com/tpsproxy/tpsproxy/internal/analysis"
 	"github.com/tpsproxy/tpsproxy/internal/common/slo"
 	"github.com/tpsproxy/tpsproxy/internal/config"
-	"github.com/tpsproxy/tpsproxy/internal/records"
 	"github.com/tpsproxy/tpsproxy/internal/ui/report"
 	"github.com/tpsproxy/tpsproxy/internal/ui/terminal"
 )
@@ -24,6 +20,8 @@ Reports on the records in the files, which may be gzipped, or on standard input.
 
   tpsproxy report records.jsonl
   tpsproxy report -format html -note 'RTX 4090, Q4_K_M' records.jsonl > report.html
+  tpsproxy report -by tenant -since 7d -price in=0.2,cached=0.02,out=0.6 -format csv records.jsonl
+  tpsproxy report -split-at 2026-01-02T15:04:05Z records.jsonl
   tpsproxy report -baseline before.jsonl -max-regression 5% after.jsonl
 
 Flags:
@@ -61,8 +59,13 @@ func runReport(p *process, args []string) error {
 
 func reportFlags(c *report.Config, now time.Time) *flag.FlagSet {
 	o, flags := &c.Options, flag.NewFlagSet("tpsproxy report", flag.ContinueOnError)
-	flags.Var(&c.Format, "format", "the `format`: text, json or html")
+	flags.Var(&c.Format, "format", "the `format`: text, json, csv or html")
 	flags.StringVar(&c.Note, "note", "", "free `text` to show, such as the hardware and the quantization")
+	flags.Func("by", "a header `label`, such as tenant, or two with a comma: each value gets its own groups", labelNames(&c.By))
+	flags.Func("price", "the `prices` of a million tokens, such as in=0.2,cached=0.02,out=0.6", func(s string) (err error) {
+		o.Prices, err = parsePrices(s)
+		return err
+	})
 	flags.Func("target-tps", fmt.Sprintf("the target `speed` in tokens a second (default each record's own, else %v)",
 		slo.DefaultTPS), positiveNumber(&o.TargetTPS))
 	flags.Func("target-ttft", fmt.Sprintf("the target `duration` to the first token (default each record's own, else %v)",
@@ -70,13 +73,14 @@ func reportFlags(c *report.Config, now time.Time) *flag.FlagSet {
 	flags.Func("target-gap", "the longest `duration` of silence allowed inside a stream (default each record's own, else any)",
 		durationAtLeast(&o.TargetGap, 1))
 	flags.Func("warmup", "leave out requests that start within this `duration` of the first", durationAtLeast(&o.Warmup, 0))
-	flags.Func("since", "leave out requests that start before this `time`: 2026-01-02T15:04:05Z, or 1h for an hour ago", timeOrAgo(&o.Since, now))
+	flags.Func("since", "leave out requests that start before this `time`: 2026-01-02T15:04:05Z, or how long ago, such as 1h or 7d", timeOrAgo(&o.Since, now))
 	flags.Func("until", "leave out requests that start at or after this `time`", timeOrAgo(&o.Until, now))
 	flags.Func("cold-start", fmt.Sprintf("set apart requests whose model took this `duration` or more to load (default %s)",
 		analysis.DefaultColdStart), durationAtLeast(&o.ColdStart, 1))
 	flags.Func("memory-gb-per-s", "memory bandwidth in `GB/s`; with -model-gb, gives the ceiling", positiveNumber(&o.MemoryGBPerS))
 	flags.Func("model-gb", "the size in `GB` of the weights that each token reads", positiveNumber(&o.ModelGB))
 	flags.StringVar(&c.Baseline, "baseline", "", "a `file` of records from an earlier run, to compare with")
+	flags.Func("split-at", "compare the requests from this `time` on with those before it", timeOrAgo(&c.SplitAt, now))
 	flags.Func("max-regression", "exit 1 if a figure is worse than the baseline's by over this `percentage`, such as 5%", func(s string) (err error) {
 		c.MaxRegression, err = parsePercentage(s)
 		return err
@@ -88,56 +92,16 @@ func checkReportFlags(c *report.Config) error {
 	switch o := c.Options; {
 	case (o.MemoryGBPerS > 0) != (o.ModelGB > 0):
 		return config.Usagef("the ceiling needs both -memory-gb-per-s and -model-gb")
-	case c.MaxRegression != nil && c.Baseline == "":
-		return config.Usagef("-max-regression needs -baseline")
+	case c.MaxRegression != nil && c.Baseline == "" && c.SplitAt.IsZero():
+		return config.Usagef("-max-regression needs -baseline or -split-at")
+	case c.Baseline != "" && !c.SplitAt.IsZero():
+		return config.Usagef("-baseline and -split-at each give a baseline: use one")
+	case !c.SplitAt.IsZero() && (!c.SplitAt.After(o.Since) || !o.Until.IsZero() && !c.SplitAt.Before(o.Until)):
+		return config.Usagef("-split-at must be after -since and before -until")
 	case !o.Until.IsZero() && !o.Since.Before(o.Until):
 		return config.Usagef("-since must be before -until")
 	case c.Baseline == "-" && slices.Contains(c.Files, "-"):
 		return config.Usagef("the baseline and the run cannot both be standard input")
 	}
 	return nil
-}
-
-func positiveNumber(into *float64) func(string) error {
-	return func(s string) (err error) {
-		if *into, err = strconv.ParseFloat(s, 64); err != nil || !(*into >= 1e-6 && *into <= 1e12) {
-			return errors.New("it must be a number above zero, such as 20")
-		}
-		return nil
-	}
-}
-
-func durationAtLeast(into *time.Duration, least time.Duration) func(string) error {
-	return func(s string) (err error) {
-		if *into, err = time.ParseDuration(s); err != nil || *into < least {
-			return errors.New("it must be a length of time, such as 500ms or 30s")
-		}
-		return nil
-	}
-}
-
-func timeOrAgo(into *time.Time, now time.Time) func(string) error {
-	return func(s string) (err error) {
-		if ago, err := time.ParseDuration(s); err == nil {
-			*into = now.Add(-ago.Abs())
-			return nil
-		}
-		if *into, err = records.ParseTime(s); err != nil {
-			return errors.New("it must be a time such as 2026-01-02T15:04:05Z, or how long ago, such as 1h")
-		}
-		return nil
-	}
-}
-
-// parsePercentage returns a share.
-func parsePercentage(s string) (*float64, error) {
-	number, marked := strings.CutSuffix(s, "%")
-	percent, err := strconv.ParseFloat(number, 64)
-	switch {
-	case err != nil || !(percent >= 0 && percent <= 1e6):
-		return nil, errors.New("it must be a percentage, such as 5%")
-	case !marked && percent > 0 && percent < 1:
-		return nil, fmt.Errorf("it could be a share or a percentage: write %.4g%% or %g%%", 100*percent, percent)
-	}
-	return new(percent / 100), nil
 }

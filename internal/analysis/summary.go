@@ -107,6 +107,9 @@ type Counts struct {
 	Rest Retries `json:"rest"`
 }
 
+// IsFailure reports whether a request that ended so has failed, as [Sample.Failed] has it.
+func IsFailure(o meter.Outcome) bool { return (&Sample{outcome: index(outcomes, o)}).Failed() }
+
 // Unserved is how many requests failed or were abandoned.
 func (c *Counts) Unserved() int { return c.Failed + c.Abandoned }
 

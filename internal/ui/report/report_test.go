@@ -3,12 +3,14 @@ package report
 import (
 	"encoding/json"
 	"errors"
+	"io"
 	"slices"
 	"strings"
 	"testing"
 	"time"
 
 	"github.com/tpsproxy/tpsproxy/internal/analysis"
+	"github.com/tpsproxy/tpsproxy/internal/ui/terminal"
 	"github.com/tpsproxy/tpsproxy/meter"
 )
 
@@ -53,6 +55,10 @@ func mustReport(t *testing.T, records *analysis.Dataset, o analysis.Options) *Re
 		t.Fatal(err)
 	}
 	return r
+}
+
+func fromFiles(paths []string, stdin io.Reader, o analysis.Options, status *terminal.StatusLine) (*Report, error) {
+	return (&Config{Files: paths, Stdin: stdin, Options: o}).build(status)
 }
 
 func written(t *testing.T, r *Report, f Format) string {

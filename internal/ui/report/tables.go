@@ -10,10 +10,15 @@ import (
 type table struct {
 	Title, Subtitle string
 	Head            []string
-	Rows            []row
+	// Names is how many of the first columns hold text, if more than one. The rest hold figures.
+	Names int
+	Rows  []row
 }
 
-// A row's tone is that of its last cell, or of all of it if it is soft.
+// IsName reports whether a column holds text.
+func (t table) IsName(column int) bool { return column < max(t.Names, 1) }
+
+// A row's tone is that of its last cell, or of all of it if it is soft or total.
 type row struct {
 	Cells []string
 	Tone  string
@@ -47,16 +52,25 @@ func speedCells(speed, ttft *analysis.Percentiles) []string {
 	}
 }
 
+func describeRange(r *analysis.Range) string {
+	switch {
+	case r == nil:
+		return "unknown"
+	case r.UpTo == 0:
+		return "over " + format.Count(r.From-1)
+	case r.UpTo == r.From:
+		return format.Count(r.From)
+	}
+	return format.Count(r.From) + "-" + format.Count(r.UpTo)
+}
+
 func (g *Group) byInput() table {
 	t := table{
 		Title: "By prompt size", Subtitle: "speed in tokens/s per request",
 		Head: []string{"Input tokens", "Requests", "Speed P50", "P5", "TTFT P50", "P95"},
 	}
 	for _, c := range g.ByInput {
-		size := format.Count(c.From) + "-" + format.Count(c.UpTo)
-		if c.UpTo == 0 {
-			size = "over " + format.Count(c.From-1)
-		}
+		size := describeRange(&analysis.Range{From: c.From, UpTo: c.UpTo})
 		t.Rows = append(t.Rows, row{Cells: append([]string{size, format.Count(c.Requests)}, speedCells(c.OutputTPS, c.TTFT)...)})
 	}
 	return t
@@ -65,14 +79,17 @@ func (g *Group) byInput() table {
 func (g *Group) byConcurrency() table {
 	t := table{
 		Title: "By concurrency", Subtitle: "aggregate in tokens/s per instance, speed in tokens/s per request",
-		Head: []string{"At once", "Requests", "Failed", "Aggregate", "Speed P50", "P5", "TTFT P50", "P95", "Target"},
+		Head: []string{"At once", "Requests", "Unserved", "Aggregate", "Speed P50", "P5", "TTFT P50", "P95", "Target"},
 	}
 	for _, l := range g.ByConcurrency {
 		level := format.Count(l.Lowest)
 		if l.Highest > l.Lowest {
 			level += "-" + format.Count(l.Highest)
 		}
-		r := row{Cells: []string{level, format.Count(l.Requests), format.Count(l.Failed), format.Number(l.AggregateTPS)}}
+		if l.Rate > 0 {
+			t.Title, t.Head[0], level = "By rate", "Arrivals, at once", format.Plain(l.Rate)+"/s, "+level
+		}
+		r := row{Cells: []string{level, format.Count(l.Requests), format.Count(l.Failed + l.Abandoned), format.Number(l.AggregateTPS)}}
 		verdict := none
 		switch {
 		case l.Sparse:
@@ -81,27 +98,17 @@ func (g *Group) byConcurrency() table {
 			verdict, r.Tone = "failing", "bad"
 		case l.Speed.Breached():
 			verdict, r.Tone = "missed", "bad"
-		case l.Healthy():
+		case l.Growing:
+			verdict, r.Tone = "queue grows", "bad"
+		case l.Wait.Breached():
+			verdict, r.Tone = "missed TTFT", "bad"
+		case l.Gap.Breached():
+			verdict, r.Tone = "missed gap", "bad"
+		case l.Good():
 			verdict, r.Tone = "met", "good"
 		}
 		r.Cells = append(append(r.Cells, speedCells(l.OutputTPS, l.TTFT)...), verdict)
 		t.Rows = append(t.Rows, r)
-	}
-	return t
-}
-
-func (p Pair) table() table {
-	t := table{
-		Title: "Side by side", Subtitle: "the baseline is " + title(p.BaselineModel, p.BaselineUpstream),
-		Head: []string{"", "Baseline", "This run", "Change"},
-	}
-	for _, c := range p.Changes {
-		change, tone := formatOrNone(c.Change, func(v float64) string { return fmt.Sprintf("%+.1f%%", 100*v) }), ""
-		if c.Regressed {
-			change, tone = "regressed "+change, "bad"
-		}
-		figure := comparedFigures[c.Figure]
-		t.Rows = append(t.Rows, row{[]string{figure.label, formatOrNone(c.Baseline, figure.write), formatOrNone(c.Current, figure.write), change}, tone})
 	}
 	return t
 }

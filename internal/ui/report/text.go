@@ -15,6 +15,9 @@ func writeText(out *bytes.Buffer, v view) {
 	if v.Note != "" {
 		wrap(out, "Note: ", v.Note)
 	}
+	for _, p := range v.Problems {
+		wrap(out, "Problem: ", p)
+	}
 	for _, w := range v.Warnings {
 		wrap(out, "Warning: ", w)
 	}
@@ -27,6 +30,9 @@ func writeText(out *bytes.Buffer, v view) {
 
 func (s section) writeText(out *bytes.Buffer) {
 	fmt.Fprintf(out, "\n%s\n%s\n", s.Title, strings.Repeat("=", min(utf8.RuneCountInString(s.Title), lineWidth)))
+	for _, lead := range s.Lead {
+		wrap(out, "  ", lead.Text)
+	}
 	for _, t := range s.Tiles {
 		if t.Value != none {
 			writeFacts(out, []fact{{t.Label, t.Value + " " + t.Unit}}, 12)
@@ -34,7 +40,7 @@ func (s section) writeText(out *bytes.Buffer) {
 	}
 	for _, l := range s.Lists {
 		fmt.Fprintf(out, "\n%s\n", l.Title)
-		writeFacts(out, l.Facts, 12)
+		writeFacts(out, l.Facts, l.labelWidth())
 	}
 	if s.Why != nil {
 		s.Why.writeText(out)
@@ -48,6 +54,14 @@ func (s section) writeText(out *bytes.Buffer) {
 	for _, c := range s.Caveats {
 		wrap(out, "Warning: ", c)
 	}
+}
+
+func (l list) labelWidth() int {
+	width := 12
+	for _, f := range l.Facts {
+		width = max(width, len(f.Label))
+	}
+	return width
 }
 
 func (e *explanation) writeText(out *bytes.Buffer) {
@@ -109,10 +123,14 @@ func (t table) writeText(out *bytes.Buffer) {
 		}
 	}
 	for _, r := range rows {
-		fmt.Fprintf(out, "  %-*s", widths[0], r.Cells[0])
-		for i, cell := range r.Cells[1:] {
-			fmt.Fprintf(out, "  %*s", widths[i+1], cell)
+		var line string
+		for i, cell := range r.Cells {
+			if t.IsName(i) {
+				line += fmt.Sprintf("  %-*s", widths[i], cell)
+			} else {
+				line += fmt.Sprintf("  %*s", widths[i], cell)
+			}
 		}
-		out.WriteString("\n")
+		out.WriteString(strings.TrimRight(line, " ") + "\n")
 	}
 }

@@ -8,7 +8,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/tpsproxy/tpsproxy/internal/analysis"
 	"github.com/tpsproxy/tpsproxy/internal/ui/format"
 )
 
@@ -17,23 +16,28 @@ import (
 type view struct {
 	Summary  string
 	Note     string
+	Problems []string
 	Warnings []string
 	Sections []section
 	Formulas []fact
 }
 
-// A section is one group, or one pair of a comparison.
+// A section is one group, one pair of a comparison, or the usage of all groups.
 type section struct {
 	Title   string
+	Lead    []sentence
 	Tiles   []tile
 	Lists   []list
 	Why     *explanation // nil if there is nothing to explain
 	Caveats []string
 	Tables  []table
-	group   *Group // nil for a pair
+	group   *Group // nil unless it is that of a group
 }
 
-// A tile is a headline figure. Tone, here and below, is good, bad, soft or empty.
+// A sentence gives a finding. Tone, here and below, is good, bad, soft or empty.
+type sentence struct{ Text, Tone string }
+
+// A tile is a headline figure.
 type tile struct{ Label, Value, Unit, Tone string }
 
 type list struct {
@@ -56,11 +60,24 @@ func formatOrNone(v *float64, write func(float64) string) string {
 	return write(*v)
 }
 
-func title(model, upstream string) string {
-	if upstream == "" {
-		return format.Printable(model)
+// title names a group, as "tenant a: m on gpu".
+func title(model, upstream string, labels map[string]string) string {
+	name := model
+	if upstream != "" {
+		name += " on " + upstream
 	}
-	return format.Printable(model + " on " + upstream)
+	var values []string
+	for _, label := range slices.Sorted(maps.Keys(labels)) {
+		if labels[label] == "" {
+			values = append(values, "no "+label)
+		} else {
+			values = append(values, label+" "+labels[label])
+		}
+	}
+	if values != nil {
+		name = strings.Join(values, ", ") + ": " + name
+	}
+	return format.Printable(name)
 }
 
 func partOf(n, of int) string {
@@ -79,148 +96,40 @@ func listCounts[K ~string](counts map[K]int) string {
 	return strings.Join(parts, ", ")
 }
 
+// maxSections is how many groups, and how many pairs, are described in full.
+const maxSections = 20
+
 func (r *Report) view() view {
-	v := view{Summary: format.Counted(r.Records, "record"), Note: format.Printable(r.Note), Formulas: formulas()}
-	if r.LeftOut > 0 {
-		v.Summary += fmt.Sprintf(", %s of them outside the window", format.Count(r.LeftOut))
-	}
-	if r.Skipped.Lines() > 0 {
-		v.Summary += "; " + describeSkipped(r.Skipped)
+	v := view{Summary: r.summary(), Note: format.Printable(r.Note), Problems: r.Problems, Formulas: formulas()}
+	if len(r.by) > 0 || r.Prices != nil || len(r.Groups) > maxSections {
+		v.Sections = append(v.Sections, r.usageSection())
 	}
 	if c := r.Comparison; c != nil {
-		v.Warnings = c.Warnings
-		for _, p := range c.Pairs {
-			v.Sections = append(v.Sections, section{
-				Title: title(p.Model, p.Upstream) + " against the baseline", Caveats: p.Warnings, Tables: []table{p.table()},
-			})
-		}
+		v.Problems, v.Warnings = slices.Concat(v.Problems, c.problems()), slices.Clip(c.Warnings)
+		v.Sections = append(v.Sections, c.sections()...)
 	}
-	for _, g := range r.Groups {
-		v.Sections = append(v.Sections, section{
-			Title: title(g.Model, g.Upstream), Tiles: g.tiles(), Lists: []list{g.workload(), g.throughput(), g.limits()},
-			Why: explain(g.Causes), Caveats: g.Caveats, group: g,
-			Tables: slices.DeleteFunc([]table{g.perRequest(), g.byInput(), g.byConcurrency()}, func(t table) bool { return t.Rows == nil }),
-		})
+	if len(r.Groups) > maxSections {
+		v.Warnings = append(v.Warnings, fmt.Sprintf("Only the busiest %d of %s groups are described in full. JSON and CSV have them all.",
+			maxSections, format.Count(len(r.Groups))))
+	}
+	for _, g := range r.Groups[:min(len(r.Groups), maxSections)] {
+		v.Sections = append(v.Sections, g.section())
 	}
 	return v
 }
 
-func tone(o analysis.Objective) string {
-	switch {
-	case o.Judged == 0:
-		return ""
-	case o.Met():
-		return "good"
+func (r *Report) summary() string {
+	summary := format.Counted(r.Records, "record")
+	if r.LeftOut > 0 {
+		summary += fmt.Sprintf(", %s of them outside the window", format.Count(r.LeftOut))
 	}
-	return "bad"
-}
-
-func (g *Group) tiles() []tile {
-	capacity := formatOrNone(g.CapacityTPS, format.Number)
-	if g.CapacityIsLowerBound {
-		capacity = "≥ " + capacity
+	if c := r.Comparison; c != nil && !c.SplitAt.IsZero() {
+		summary += fmt.Sprintf("; those before %s UTC are the baseline", c.SplitAt.Format(time.DateTime))
 	}
-	return []tile{
-		{"Speed P50", formatOrNone(g.OutputTPS.At(50), format.Number), "tokens/s per request", ""},
-		{"Speed P5", formatOrNone(g.OutputTPS.At(5), format.Number), "tokens/s per request, target " + format.Plain(g.TargetTPS), tone(g.WarmSpeed)},
-		{"TTFT P50", formatOrNone(g.TTFT.At(50), format.Seconds), "per request", ""},
-		{"Throughput", formatOrNone(g.AggregateTPS, format.Number), "tokens/s, aggregate", ""},
-		{"Capacity", capacity, "tokens/s, aggregate, per instance", ""},
+	if r.Skipped.Lines() > 0 {
+		summary += "; " + describeSkipped(r.Skipped)
 	}
-}
-
-func (g *Group) workload() list {
-	l := list{Title: "What ran"}
-	l.add("Requests", "%s: %s", format.Count(g.Requests), listCounts(g.Outcomes))
-	if !g.From.IsZero() {
-		layout := time.DateTime
-		if g.From.Format(time.DateOnly) == g.To.Format(time.DateOnly) {
-			layout = time.TimeOnly
-		}
-		l.add("Time", "%s to %s UTC", g.From.Format(time.DateTime), g.To.Format(layout))
-	}
-	l.add("Streamed", "%s", partOf(g.Streamed, g.Requests))
-	if len(g.NoRate) > 0 {
-		l.add("No rate seen", "%s", listCounts(g.NoRate))
-	}
-	if g.CachedShare != nil {
-		l.add("Cached", "%s of prompt tokens", format.Percent(*g.CachedShare))
-	}
-	if c := g.ColdStarts; c != nil {
-		l.add("Cold starts", "%s, with a median load of %s; not in the percentiles or the curve",
-			format.Count(c.Requests), format.Seconds(c.Load.P50))
-	}
-	if g.Slow.Retries+g.Rest.Retries == 0 {
-		l.add("Retries", "none")
-	} else {
-		l.add("Retries", "%s among requests that missed a target, %s among the rest",
-			partOf(g.Slow.Retries, g.Slow.Requests), partOf(g.Rest.Retries, g.Rest.Requests))
-	}
-	return l
-}
-
-func (g *Group) throughput() list {
-	l := list{Title: "All requests together"}
-	if g.QPS == nil {
-		l.add("Aggregate", "not shown: the records span no time")
-		return l
-	}
-	over := "from the earliest start to the latest end"
-	if g.Stepped {
-		over = "of steady load"
-	}
-	if g.AggregateTPS != nil {
-		l.add("Aggregate", "%s output tokens/s", format.Number(*g.AggregateTPS))
-		targets := "both targets"
-		if g.TargetGapSeconds != nil {
-			targets = "all three targets"
-		}
-		l.add("Goodput", "%s output tokens/s in replies that met %s", format.Number(*g.GoodputTPS), targets)
-	}
-	l.add("QPS", "%s requests/s", format.Number(*g.QPS))
-	if g.TotalTPS != nil {
-		l.add("Total TPS", "%s with input. Warning: this mostly reflects the prompt-to-output ratio, and is not a speed",
-			format.Number(*g.TotalTPS))
-	}
-	l.add("Over", "%s %s", format.Seconds(g.Seconds), over)
-	return l
-}
-
-func (g *Group) limits() list {
-	l := list{Title: "Targets and limits"}
-	if o := g.SpeedObjective; o.Judged > 0 {
-		l.add("Speed", "%s missed %s tokens/s", partOf(o.Missed, o.Judged), format.Plain(g.TargetTPS))
-	}
-	if o := g.TTFTObjective; o.Judged > 0 {
-		l.add("TTFT", "%s missed %s", partOf(o.Missed, o.Judged), format.Seconds(g.TargetTTFTSeconds))
-	}
-	if o := g.GapObjective; o.Judged > 0 {
-		l.add("Gap", "%s stood still for over %s", partOf(o.Missed, o.Judged), format.Seconds(*g.TargetGapSeconds))
-	} else if g.TargetGapSeconds != nil {
-		l.add("Gap", "not judged: no request has a max_gap_s")
-	}
-	if at := g.Saturation; at != nil {
-		l.add("Saturation", "at concurrency %d, with %s tokens/s; %s", at.Concurrency, format.Number(at.AggregateTPS), g.SaturationNote)
-	} else {
-		l.add("Saturation", "not shown: %s", g.SaturationNote)
-	}
-	if g.CapacityTPS != nil {
-		amount := format.Number(*g.CapacityTPS)
-		if g.CapacityIsLowerBound {
-			amount = "at least " + amount
-		}
-		l.add("Capacity", "%s tokens/s per instance, at concurrency %d; %s", amount, g.CapacityConcurrency, g.CapacityNote)
-	} else {
-		l.add("Capacity", "not shown: %s", g.CapacityNote)
-	}
-	if g.CeilingTPS != nil {
-		reached := ""
-		if g.CeilingShare != nil {
-			reached = "; P50 reached " + format.Percent(*g.CeilingShare) + " of it"
-		}
-		l.add("Ceiling", "%s tokens/s per stream by memory bandwidth%s", format.Number(*g.CeilingTPS), reached)
-	}
-	return l
+	return summary
 }
 
 func formulas() []fact {
@@ -235,7 +144,10 @@ func formulas() []fact {
 		{"Concurrency", "the time-average of requests in flight on one instance during a request, itself included"},
 		{"Aggregate", "output tokens of all requests / time. On the curve: tokens / time at that concurrency, " +
 			"without the tokens of failed requests"},
-		{"Capacity", "the highest aggregate at which P5 of generation speed met the target and at most 5% of requests failed"},
+		{"Capacity", "the highest aggregate at which P5 of generation speed met the target and at most 5% of requests " +
+			"failed or were abandoned"},
+		{"Goodput capacity", "the same, where at most 5% missed the TTFT target, and the gap target if one is set"},
+		{"Abandoned", "given up after no output for longer than the TTFT target, or inside a stream the gap target"},
 		{"Ceiling", "memory bandwidth / model size"},
 		{"P5, P95", "at most 5% of requests are under P5, and at most 5% are over P95"},
 	}

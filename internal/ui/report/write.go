@@ -19,6 +19,7 @@ const (
 	Text Format = "text"
 	JSON Format = "json"
 	HTML Format = "html"
+	CSV  Format = "csv"
 )
 
 func (f *Format) String() string { return string(*f) }
@@ -26,8 +27,8 @@ func (f *Format) String() string { return string(*f) }
 // Set takes the name of a format.
 func (f *Format) Set(name string) error {
 	named := Format(strings.ToLower(name))
-	if named != Text && named != JSON && named != HTML {
-		return errors.New("the formats are text, json and html")
+	if named != Text && named != JSON && named != HTML && named != CSV {
+		return errors.New("the formats are text, json, csv and html")
 	}
 	*f = named
 	return nil
@@ -40,6 +41,8 @@ func (r *Report) Write(w io.Writer, f Format) error {
 	switch f {
 	case JSON:
 		err = r.writeJSON(&out)
+	case CSV:
+		err = r.writeCSV(&out)
 	case HTML:
 		err = page.Execute(&out, r.view())
 	default:
