@@ -26,6 +26,31 @@ func reportFile(t *testing.T, text string) string {
 	return name
 }
 
+func tryReport(args ...string) (status int, stdout, stderr string) {
+	var out, complaints strings.Builder
+	status = run(append([]string{"report"}, args...), &process{stdout: &out, stderr: &complaints})
+	return status, out.String(), complaints.String()
+}
+
+func mustReport(t *testing.T, args ...string) string {
+	t.Helper()
+	status, stdout, stderr := tryReport(args...)
+	if status != 0 {
+		t.Fatalf("%q: status %d, %s", args, status, stderr)
+	}
+	return stdout
+}
+
+// requireSaid ignores how the text is spaced and wrapped.
+func requireSaid(t *testing.T, text string, wanted ...string) {
+	t.Helper()
+	for _, want := range wanted {
+		if !strings.Contains(strings.Join(strings.Fields(text), " "), want) {
+			t.Errorf("no %q in\n%s", want, text)
+		}
+	}
+}
+
 func TestReportCommand(t *testing.T) {
 	fast, slow := reportFile(t, reportRecords(50)), reportFile(t, "starting\n"+reportRecords(40))
 	for _, c := range []struct {
@@ -52,7 +77,20 @@ func TestReportCommand(t *testing.T) {
 		{[]string{"-baseline", reportFile(t, "")}, 1, "", "the baseline: no usable record"},
 		{[]string{"-until", "2020-01-01"}, 1, "", "the records run from 2026-03-01T12:00:00Z"},
 		{[]string{"-since", "2026-03-02", "-warmup", "2s"}, 1, "", "no usable record in the window"},
-		{[]string{"-format", "xml"}, 2, "", "text, json and html"},
+		{[]string{"-since", "1h", "-warmup", "30s", "-baseline", fast, "-max-regression", "5%"}, 1, "", "no usable record in the window"},
+		{[]string{"-split-at", "2026-01-01"}, 1, "", "before the split: no usable record in the window: the records run from"},
+		{[]string{"-split-at", "1h"}, 1, "", "after the split: no usable record"},
+		{[]string{"-by", "tenant"}, 1, "", "TPSPROXY_LABEL_HEADERS"},
+		{[]string{"-by", "tenat", reportFile(t, usageRecords)}, 1, "", `no record has the label "tenat"; there are app, tenant`},
+		{[]string{"-by", "a,b", "-by", "c"}, 2, "", "at most 2 labels"},
+		{[]string{"-price", "input=1"}, 2, "", `"input" is not in, cached or out`},
+		{[]string{"-price", "in=0,2"}, 2, "", "in=0.2"},
+		{[]string{"-price", "in=$1"}, 2, "", "with no currency"},
+		{[]string{"-price", "in=-1"}, 2, "", "from 0 up"},
+		{[]string{"-price", "in=1,in=2"}, 2, "", "two prices"},
+		{[]string{"-split-at", "1h", "-baseline", fast}, 2, "", "use one"},
+		{[]string{"-split-at", "2h", "-since", "1h"}, 2, "", "must be after -since"},
+		{[]string{"-format", "xml"}, 2, "", "text, json, csv and html"},
 		{[]string{"-target-tps", "NaN"}, 2, "", "a number above zero"},
 		{[]string{"-target-gap", "0"}, 2, "", "such as 500ms"},
 		{[]string{"-warmup", "5"}, 2, "", "such as 500ms"},

@@ -27,7 +27,8 @@ type bin struct {
 
 type work struct{ seconds, tokens float64 }
 
-func (w work) plus(v work) work { return work{w.seconds + v.seconds, w.tokens + v.tokens} }
+func (w work) plus(v work) work  { return work{w.seconds + v.seconds, w.tokens + v.tokens} }
+func (w work) minus(v work) work { return work{w.seconds - v.seconds, w.tokens - v.tokens} }
 
 // Add takes a request, unless it was served and its tokens are unknown.
 func (c *Curve) Add(s *Sample, share EngineTime) {

@@ -66,7 +66,7 @@ func LimitsOf(curve []Level) Limits {
 		var l Limits
 		l.findSaturation(levels, queue)
 		l.findCapacity(curve)
-		l.findGoodputCapacity(curve)
+		l.findGoodputCapacity(curve, queue)
 		return l
 	}
 	return Limits{SaturationNote: why, CapacityNote: why, GoodputCapacityNote: why}
@@ -95,7 +95,13 @@ func (l *Limits) findSaturation(levels []Level, queue *Level) {
 	}
 	how := "requests arrived faster than they were served"
 	if !queue.Growing {
-		how = fmt.Sprintf("of %d requests at once, about %d ran and the rest queued", queue.Concurrency, queue.running)
+		usual := queue // the first level with a queue may be only its draining
+		for i, l := range levels {
+			if l.Queued && l.Requests > usual.Requests {
+				usual = &levels[i]
+			}
+		}
+		how = fmt.Sprintf("of %d requests at once, about %d ran and the rest queued", usual.Concurrency, usual.running)
 	}
 	if l.Saturation != nil && l.Saturation.Concurrency < queue.Concurrency {
 		l.SaturationNote += ", and the load went over the engine's limit: " + how
@@ -198,8 +204,10 @@ func (l *Limits) whatBounds(curve, higher []Level) (note string, nothing bool) {
 	return "the load never reached the engine's limit", true
 }
 
-func (l *Limits) findGoodputCapacity(curve []Level) {
-	top, higher := best(curve, Level.Good)
+// findGoodputCapacity takes no level past a queue. The first requests of a burst are served at
+// once, and have the highest concurrency because the rest wait behind them.
+func (l *Limits) findGoodputCapacity(curve []Level, queue *Level) {
+	top, higher := best(curve, func(l Level) bool { return l.Good() && (queue == nil || l.Concurrency <= queue.Concurrency) })
 	if top == nil {
 		l.GoodputCapacityNote = l.CapacityNote
 		if l.CapacityTPS != nil {

@@ -210,10 +210,6 @@ func standardError(matched []*stratumTally, change, weight float64) float64 {
 			}
 		}
 	}
-	var byBlock float64
-	for _, p := range slices.Concat(pull[0][:], pull[1][:]) {
-		byBlock += p * p
-	}
 	byRequest := squares / (requests - float64(len(matched)) - 1) / weight
-	return math.Sqrt(max(byRequest, byBlock/(weight*weight)*noiseBlocks/(noiseBlocks-1), 0))
+	return math.Sqrt(max(byRequest, blockVariance(pull[:]...)/(weight*weight), 0))
 }

@@ -28,6 +28,19 @@ func withinNoise(was, is float64, wasMargin, isMargin margin) bool {
 	return is-was <= math.Hypot(wasMargin.over, isMargin.under)
 }
 
+// blockVariance returns the variance of a figure from each block's pull on it, in one run or
+// more. A slow spell can outlast a block, so the blocks are also taken in pairs.
+func blockVariance(runs ...[noiseBlocks]float64) float64 {
+	var singly, inPairs float64
+	for _, pulls := range runs {
+		for pair := range slices.Chunk(pulls[:], 2) {
+			singly, inPairs = singly+pair[0]*pair[0]+pair[1]*pair[1], inPairs+(pair[0]+pair[1])*(pair[0]+pair[1])
+		}
+	}
+	const pairs = noiseBlocks / 2
+	return max(singly*noiseBlocks/(noiseBlocks-1), inPairs*pairs/(pairs-1))
+}
+
 // shareMargin returns the margin of the share of samples that pass a test. They must be in order of time.
 func shareMargin(samples []*Sample, passes func(*Sample) bool) float64 {
 	n := float64(len(samples))
@@ -36,12 +49,11 @@ func shareMargin(samples []*Sample, passes func(*Sample) bool) float64 {
 	cautious := (passed + 2) / (n + 4)
 	variance := cautious * (1 - cautious) / (n + 4)
 	if len(samples) >= noiseBlocks {
-		var squares float64
-		for _, block := range split(samples, noiseBlocks) {
-			excess := (float64(Count(block, passes)) - passed/n*float64(len(block))) / n
-			squares += excess * excess
+		var excess [noiseBlocks]float64
+		for i, block := range split(samples, noiseBlocks) {
+			excess[i] = (float64(Count(block, passes)) - passed/n*float64(len(block))) / n
 		}
-		variance = max(variance, squares*noiseBlocks/(noiseBlocks-1))
+		variance = max(variance, blockVariance(excess))
 	}
 	return errorsOfNoise * math.Sqrt(variance)
 }

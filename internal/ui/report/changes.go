@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"math"
 	"slices"
+	"strings"
 
 	"github.com/tpsproxy/tpsproxy/internal/analysis"
 	"github.com/tpsproxy/tpsproxy/internal/ui/format"
@@ -71,6 +72,8 @@ func (f matchedFigure) finding() sentence {
 	}
 	s := sentence{Text: fmt.Sprintf("%s by %.1f%%", verb, 100*math.Abs(m.Change))}
 	switch {
+	case m.WithinNoise && m.High-m.Low > 2*largeChange:
+		s.Text = "varies too much to tell: a change of " + signed(m.Change) + " is within noise"
 	case m.WithinNoise:
 		s.Text = "changed by " + signed(m.Change) + ", which is within noise"
 	case m.Change*f.worse > 0:
@@ -83,7 +86,22 @@ func (f matchedFigure) finding() sentence {
 	return s
 }
 
-func signed(share float64) string { return fmt.Sprintf("%+.1f%%", 100*share) }
+// largeChange is a share that must not read as no change, though chance could account for it.
+const largeChange = 0.1
+
+func signed(share float64) string {
+	return strings.Replace(fmt.Sprintf("%+.1f%%", 100*share), "-0.0%", "+0.0%", 1)
+}
+
+func signedWithNoise(share float64, withinNoise bool) string {
+	switch {
+	case !withinNoise:
+		return signed(share)
+	case math.Abs(share) > largeChange:
+		return signed(share) + " (uncertain)"
+	}
+	return signed(share) + " (noise)"
+}
 
 func (p Pair) sideBySide() table {
 	t := table{
@@ -92,8 +110,8 @@ func (p Pair) sideBySide() table {
 	}
 	for _, c := range p.Changes {
 		change, tone := formatOrNone(c.Change, signed), ""
-		if c.WithinNoise != nil && *c.WithinNoise {
-			change += " (noise)"
+		if c.Change != nil && c.WithinNoise != nil {
+			change = signedWithNoise(*c.Change, *c.WithinNoise)
 		}
 		if c.Regressed {
 			change, tone = "regressed "+change, "bad"
@@ -115,9 +133,7 @@ func (p Pair) byClass() table {
 		for _, f := range matchedFigures(c.Matches) {
 			change := none
 			if m := f.match; m != nil {
-				if change, requests = signed(m.Change), max(requests, m.Requests); m.WithinNoise {
-					change += " (noise)"
-				}
+				change, requests = signedWithNoise(m.Change, m.WithinNoise), max(requests, m.Requests)
 			}
 			changes = append(changes, change)
 		}
