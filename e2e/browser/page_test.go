@@ -151,14 +151,15 @@ func namesStayText(t *testing.T, binary string) {
 	b.await(`document.querySelectorAll(".models h2").length == 1`)
 	requireText(".models h2", markup)
 
-	b.do(chromedp.Navigate(writeReport(t, binary, "-note", note, proxy.RecordsFile)))
+	b.do(chromedp.Navigate(writeReport(t, binary, "-note", note, "-price", "in=1,out=2", "-baseline", proxy.RecordsFile, proxy.RecordsFile)))
 	requireText("h2", markup)
+	requireText("td.name", markup)
 	requireText("header .note", note)
 	b.await(`document.querySelectorAll(".chart svg").length >= 8`, `performance.getEntriesByType("resource").length == 0`)
 	b.requireFitOnAPhone()
 	b.requireQuietConsole()
 
-	for _, format := range []string{"text", "json"} {
+	for _, format := range []string{"text", "json", "csv"} {
 		output := rig.Run(t, exec.Command(binary, "report", "-format", format, proxy.RecordsFile))
 		if strings.ContainsAny(output, "\x1b\u009b") {
 			t.Errorf("as %s, the report has a terminal escape:\n%q", format, output)

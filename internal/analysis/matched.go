@@ -69,16 +69,20 @@ type stratum struct {
 	size, load int8
 }
 
+func classOf(s *Sample) class {
+	c := class{-1, -1}
+	if Known(s.Input) {
+		c.input = int8(slo.InputClass(int(s.Input)))
+	}
+	if Known(s.Concurrency) {
+		c.concurrency = int8(slo.ConcurrencyClass(float64(s.Concurrency)))
+	}
+	return c
+}
+
 // stratumOf divides concurrency into steps of about a fifth, and a size as finely as it is asked to.
 func stratumOf(s *Sample, size, stepsPerDoubling float64) stratum {
-	st := stratum{class: class{-1, -1}}
-	if Known(s.Input) {
-		st.input, st.size = int8(slo.InputClass(int(s.Input))), int8(math.Ceil(stepsPerDoubling*math.Log2(size)))
-	}
-	if c := float64(s.Concurrency); Known(s.Concurrency) {
-		st.concurrency, st.load = int8(slo.ConcurrencyClass(c)), int8(math.Round(4*math.Log2(max(c, 1))))
-	}
-	return st
+	return stratum{classOf(s), int8(math.Ceil(stepsPerDoubling * math.Log2(size))), int8(math.Round(4 * math.Log2(max(orZero(s.Concurrency), 1))))}
 }
 
 // Speed falls slowly as the context grows. TTFT follows the part of the prompt that has to be read.
@@ -90,15 +94,25 @@ func ttftStratum(s *Sample) stratum {
 // likeForLike takes the requests of each run in order of time.
 func likeForLike(baseline, current []*Sample) LikeForLike {
 	runs := [2][]*Sample{baseline, current}
-	speeds, waits := tallyStrata(runs, Speed, speedStratum), tallyStrata(runs, TTFT, ttftStratum)
-	l := LikeForLike{Matches{matchOf(slices.Concat(speeds...)), matchOf(slices.Concat(waits...))}, []MatchedClass{}}
-	for i := range speeds {
-		if m := (Matches{matchOf(speeds[i]), matchOf(waits[i])}); m != (Matches{}) {
-			c := classAt(i)
+	l := LikeForLike{matchesOf(runs), []MatchedClass{}}
+	// A class is cut into blocks of its own. All of it may lie in one of the run's, and then seem not to vary.
+	byClass := make([][2][]*Sample, inputClasses*concurrencyClasses)
+	for run, samples := range runs {
+		for _, s := range samples {
+			in := &byClass[classOf(s).index()][run]
+			*in = append(*in, s)
+		}
+	}
+	for i, runs := range byClass {
+		if m, c := matchesOf(runs), classAt(i); m != (Matches{}) {
 			l.Classes = append(l.Classes, MatchedClass{rangeOf(slo.InputBounds, c.input, 0), rangeOf(slo.ConcurrencyBounds, c.concurrency, 1), m})
 		}
 	}
 	return l
+}
+
+func matchesOf(runs [2][]*Sample) Matches {
+	return Matches{matchOf(tallyStrata(runs, Speed, speedStratum)), matchOf(tallyStrata(runs, TTFT, ttftStratum))}
 }
 
 // The classes of each kind are one more than their bounds, and then there is unknown.
@@ -141,8 +155,8 @@ func (t *stratumTally) weight() float64 {
 	return t.runs[0].n * t.runs[1].n / (t.runs[0].n + t.runs[1].n)
 }
 
-// tallyStrata returns the strata of each class, in a fixed order.
-func tallyStrata(runs [2][]*Sample, measure Measure, stratumOf func(*Sample) stratum) [][]*stratumTally {
+// tallyStrata returns the strata in a fixed order.
+func tallyStrata(runs [2][]*Sample, measure Measure, stratumOf func(*Sample) stratum) (strata []*stratumTally) {
 	tallies := map[stratum]*stratumTally{}
 	for run, samples := range runs {
 		for block, requests := range split(samples, noiseBlocks) {
@@ -160,11 +174,12 @@ func tallyStrata(runs [2][]*Sample, measure Measure, stratumOf func(*Sample) str
 			}
 		}
 	}
-	byClass := make([][]*stratumTally, inputClasses*concurrencyClasses)
-	for _, key := range slices.SortedFunc(maps.Keys(tallies), func(a, b stratum) int { return cmp.Or(cmp.Compare(a.size, b.size), cmp.Compare(a.load, b.load)) }) {
-		byClass[key.index()] = append(byClass[key.index()], tallies[key])
+	for _, key := range slices.SortedFunc(maps.Keys(tallies), func(a, b stratum) int {
+		return cmp.Or(a.index()-b.index(), cmp.Compare(a.size, b.size), cmp.Compare(a.load, b.load))
+	}) {
+		strata = append(strata, tallies[key])
 	}
-	return byClass
+	return strata
 }
 
 // matchOf fits the logarithm of a figure as a level for each stratum, plus one change between the runs.

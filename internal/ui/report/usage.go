@@ -90,7 +90,11 @@ func (r *Report) usageSection() section {
 		names[0] = "Total"
 		add(names[:len(r.by)], names[len(r.by)], total.requests, &total.Usage, "total")
 	}
-	return section{Title: "Usage", Tables: []table{t}, Caveats: usageCaveats(&total.Usage)}
+	s := section{Title: "Usage", Tables: []table{t}, Caveats: usageCaveats(&total.Usage)}
+	if r.Comparison != nil {
+		s.Title += ", without the baseline"
+	}
+	return s
 }
 
 // usageCells gives the estimated share of the cost if there is one, and else that of the tokens.
