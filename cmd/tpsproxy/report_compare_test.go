@@ -28,7 +28,7 @@ func TestTheRunIsNotItsOwnBaseline(t *testing.T) {
 	if status != 1 {
 		t.Errorf("status %d", status)
 	}
-	requireSaid(t, mustReport(t, "-baseline", file, file), "compared with itself")
+	requireSaid(t, mustReport(t, "-baseline", file, file), "which hides any change")
 	if status, _, complaint := tryReport("-baseline", file, "-since", "2026-03-01", file); status != 1 || !strings.Contains(complaint, "no record from outside") {
 		t.Errorf("with nothing before the window: status %d, %s", status, complaint)
 	}

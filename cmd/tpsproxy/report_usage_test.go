@@ -103,7 +103,7 @@ func TestUsageInEachFormat(t *testing.T) {
 
 func TestANameStaysTextInASpreadsheet(t *testing.T) {
 	for name, want := range map[string]string{
-		"=1+1": "'=1+1", "+1": "'+1", "-1": "'-1", "@SUM(A1)": "'@SUM(A1)", "＝1": "'＝1", " =1": "' =1", "'=1": "''=1",
+		"=1+1": "'=1+1", "+1": "'+1", "-1": "'-1", "@SUM(A1)": "'@SUM(A1)", "＝1": "'＝1", "\u00a0=1": "'\u00a0=1", "'=1": "''=1",
 		"\t=1": `\t=1`, "a\r\n=1": `a\r\n=1`, `a,"b"`: `a,"b"`, "a-b": "a-b", "équipe": "équipe",
 	} {
 		quoted, _ := json.Marshal(name)

@@ -139,7 +139,7 @@ func (cfg *Config) readBaseline(run *analysis.Dataset, status *terminal.StatusLi
 	case shared == in.Records && (!cfg.Options.Since.IsZero() || !cfg.Options.Until.IsZero()):
 		return nil, "", errors.New("it has no record from outside the run's own window")
 	case shared == in.Records:
-		warning = "Every record of the baseline is also in this run, so the run is compared with itself."
+		warning = "Every record of the baseline is also in this run, which hides any change. -since leaves older records out of the run."
 	case shared > 0:
 		warning = fmt.Sprintf("The baseline leaves out %s of its records, which are this run's own.", format.Count(shared))
 	}
