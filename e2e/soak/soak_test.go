@@ -69,17 +69,16 @@ func TestSoak(t *testing.T) {
 	if t.Failed() {
 		t.FailNow()
 	}
-	baseline := r.settledHeap(warmUp, idle)
+	r.settle(warmUp, idle)
+	baseline := min(r.liveHeap(), r.liveHeap())
 	errorsInWarmUp := r.proxy.Sum(t, "tpsproxy_meter_errors_total")
 
 	began := time.Now()
 	r.send(beforeUpgrades, restarts)
 	took := time.Since(began)
-	if heap := r.settledHeap(beforeUpgrades, idle); heap > baseline+4<<20 {
-		t.Errorf("the heap went from %.1f MiB to %.1f, want at most 4 more", baseline/(1<<20), heap/(1<<20))
-	} else {
-		t.Logf("heap %.1f MiB before and %.1f after; goroutines %v before and %v after", baseline/(1<<20), heap/(1<<20), idle, r.goroutines())
-	}
+	r.settle(beforeUpgrades, idle)
+	heap := r.heapFallenTo(baseline + 4<<20)
+	t.Logf("heap %.1f MiB before and %.1f after; goroutines %v before and %v after", baseline/(1<<20), heap/(1<<20), idle, r.goroutines())
 	r.checkCounters(r.readRecords(beforeUpgrades, warmUp))
 	t.Logf("meter errors: %v after the warm-up, and %v now", errorsInWarmUp, r.proxy.Sum(t, "tpsproxy_meter_errors_total"))
 
@@ -176,9 +175,8 @@ func (r *run) request(n int, mayFail bool) error {
 	return nil
 }
 
-// settledHeap waits for every record and for the goroutines to return to their
-// idle number, and returns the live heap.
-func (r *run) settledHeap(records int, idleGoroutines int) float64 {
+// settle waits for every record, and for the goroutines to return to their idle number.
+func (r *run) settle(records int, idleGoroutines int) {
 	r.client.CloseIdleConnections()
 	r.proxy.AwaitRecords(r.t, records)
 	rig.Eventually(r.t, time.Minute, func() error {
@@ -187,6 +185,24 @@ func (r *run) settledHeap(records int, idleGoroutines int) float64 {
 		}
 		return nil
 	})
+}
+
+// heapFallenTo returns the live heap, once it is within a limit. A leak is memory that stays,
+// whereas a timer can hold what a closed connection used until it is due.
+func (r *run) heapFallenTo(limit float64) float64 {
+	heap := r.liveHeap()
+	for deadline := time.Now().Add(time.Minute); heap > limit; heap = r.liveHeap() {
+		if time.Now().After(deadline) {
+			profile, _ := rig.Get(r.proxy.Admin + "/debug/pprof/heap?debug=1") // the largest come first
+			r.t.Errorf("the heap stayed at %.1f MiB, want at most %.1f:\n%.12000s", heap/(1<<20), limit/(1<<20), profile)
+			break
+		}
+		time.Sleep(time.Second)
+	}
+	return heap
+}
+
+func (r *run) liveHeap() float64 {
 	for range 2 { // pools are emptied by the second collection
 		if _, err := rig.Get(r.proxy.Admin + "/debug/pprof/heap?gc=1"); err != nil {
 			r.t.Fatal(err)
