@@ -1,22 +1,18 @@
 package records
 
 import (
-	"bufio"
 	"bytes"
-	"compress/gzip"
 	"errors"
 	"fmt"
 	"io"
-	"strings"
 
-	"github.com/tpsproxy/tpsproxy/internal/common/jsonscan"
-	"github.com/tpsproxy/tpsproxy/internal/textfile"
 	"github.com/tpsproxy/tpsproxy/meter"
 )
 
-// Skipped counts the lines that gave no record. Blank lines do not count.
+// Skipped counts what gave no record.
 type Skipped struct {
-	// Other is lines of another kind, such as logs.
+	// Other is lines of another kind, such as logs. Blank lines do not count, nor do the
+	// lines of a JSON value that has a record somewhere in it.
 	Other int `json:"other"`
 	// Damaged is records that are cut short or hold an impossible value.
 	Damaged int `json:"damaged"`
@@ -32,7 +28,10 @@ type Skipped struct {
 // Lines returns how many were skipped.
 func (s Skipped) Lines() int { return s.Other + s.Damaged }
 
-// A Reader finds the records in files.
+// Any reports whether anything was left out, duplicates and labels included.
+func (s Skipped) Any() bool { return s != Skipped{} }
+
+// A Reader finds the records in files, and passes each on once.
 type Reader struct {
 	// OnRecord is given each record, and must not keep it. Only the fields that the
 	// analysis needs are read, and a DurationSeconds of NaN is unknown. Records share their
@@ -40,18 +39,23 @@ type Reader struct {
 	OnRecord func(*meter.Record)
 	// Skipped adds up over the calls of Read.
 	Skipped Skipped
+
+	seen    seenRecords
+	stopped error
 }
 
-// Read reads a file, which may be gzipped or UTF-16. A record may follow a prefix
-// on its line, be wrapped in a JSON log entry, or be spread over lines as jq
-// prints it. The name is for messages.
+// Stop, called from OnRecord, makes Read return an error that wraps err.
+func (rd *Reader) Stop(err error) { rd.stopped = err }
+
+// Read reads a file, which may be gzipped or UTF-16. A record may stand anywhere in it:
+// see [finder]. The name is for messages.
 func (rd *Reader) Read(name string, file io.Reader) error {
-	r := &fileReader{Reader: rd, name: name, outer: newParser(), inner: newParser()}
 	text, err := decode(file)
+	r := &fileReader{Reader: rd, name: name, line: 1}
 	if err == nil {
-		ahead := newReadAhead(text)
-		defer ahead.Close()
-		err = r.readLines(bufio.NewReaderSize(ahead, bufferSize))
+		in := newWindow(text)
+		defer in.Close()
+		err = r.readAll(in)
 	}
 	if errors.Is(err, io.ErrUnexpectedEOF) {
 		r.damaged("the compressed data is cut short")
@@ -61,177 +65,100 @@ func (rd *Reader) Read(name string, file io.Reader) error {
 	return nil
 }
 
-// A fileReader is the state of one call of Read.
+// A fileReader is the state of one call of Read. It counts by the entry, which is a line,
+// or the lines that one JSON object is spread over.
 type fileReader struct {
 	*Reader
-	name string
+	name   string
+	finder finder
+
 	line int
-	// outer reads the file's own objects, and inner those wrapped in a log entry.
-	outer, inner *parser
-	// open is set while outer is inside an object that goes on in the next piece.
-	open bool
-	// pending counts the lines of an open object, which may yet be a record.
-	pending int
-	// lineCounted is set once the line has given a record, or is known as damaged.
-	lineCounted bool
+	// lineHasText is set once the line is known not to be filler, and lines counts
+	// such lines in the entry.
+	lineHasText bool
+	lines       int
+	// accounted is set once the entry has given a record, be it damaged or a duplicate.
+	accounted bool
 }
 
-func (r *fileReader) readLines(text *bufio.Reader) error {
+func (r *fileReader) readAll(in *window) error {
+	r.finder = finder{parser: newParser(), to: r}
+	var top level
 	for {
-		piece, err := text.ReadSlice('\n')
-		if len(piece) > 0 {
-			if r.open && piece[0] == '{' { // the lines of one object are indented
-				r.abandon(r.outer)
+		text := in.Text()
+		if len(text) == 0 {
+			r.pass([]byte{'\n'})
+			r.endEntry()
+			return in.Err()
+		}
+		piece := firstPiece(text)
+		used := bytes.IndexByte(piece, '{')
+		if used < 0 {
+			used = len(piece)
+		}
+		if top.reach -= used; used == 0 {
+			if used = r.finder.read(text, &top); r.stopped != nil {
+				return r.stopped
 			}
-			err = r.readLine(text, piece, err)
 		}
-		if err == nil {
-			continue
+		r.pass(text[:used])
+		if text[used-1] == '\n' && (!top.inEntry || !continuesObject(text[used:])) {
+			r.endEntry()
+			top = level{}
 		}
-		if r.open {
-			r.abandon(r.outer)
-		}
-		if errors.Is(err, io.EOF) {
-			return nil
-		}
-		return err
+		in.Advance(used)
 	}
 }
 
-// readLine takes the result of a line's first read. A line that is longer than the
-// buffer takes more.
-func (r *fileReader) readLine(text *bufio.Reader, piece []byte, readErr error) error {
-	r.line, r.lineCounted = r.line+1, false
-	blank := isFiller(piece)
-	for {
-		more := errors.Is(readErr, bufio.ErrBufferFull)
-		if err := r.scan(piece, !more); err != nil {
-			return fmt.Errorf("line %d: %w", r.line, err)
+// pass counts the lines of text that has been searched.
+func (r *fileReader) pass(text []byte) {
+	if r.accounted {
+		r.line += bytes.Count(text, []byte{'\n'})
+		return
+	}
+	for line := range bytes.Lines(text) {
+		r.lineHasText = r.lineHasText || !isFiller(line)
+		if line[len(line)-1] == '\n' {
+			if r.line++; r.lineHasText {
+				r.lines++
+			}
+			r.lineHasText = false
 		}
-		if !more {
-			break
-		}
-		piece, readErr = text.ReadSlice('\n')
 	}
-	if !r.lineCounted && !blank {
-		r.pending++
-	}
-	if !r.open {
-		r.skipPending()
-	}
-	return readErr
 }
 
-func (r *fileReader) skipPending() {
-	r.Skipped.Other += r.pending
-	r.pending = 0
+func (r *fileReader) endEntry() {
+	if !r.accounted {
+		r.Skipped.Other += r.lines
+	}
+	r.lineHasText, r.lines, r.accounted = false, 0, false
 }
 
 // isFiller reports whether a line is blank, or only a bracket of an array.
 func isFiller(line []byte) bool { return len(bytes.Trim(line, " \t\r\n\x00\x1a[],\ufeff")) == 0 }
 
-var recordStart = []byte(`{"v":`)
-
-// scan reads the objects in a line, or in a piece of a long one.
-func (r *fileReader) scan(rest []byte, endsLine bool) error {
-	for {
-		continued, read := r.open, (*parser).resume
-		if !continued {
-			brace := bytes.IndexByte(rest, '{')
-			if brace < 0 {
-				return nil
-			}
-			rest, read = rest[brace:], (*parser).begin
-		}
-		r.open = false
-		switch used, status := read(r.outer, rest); {
-		case status == jsonscan.Complete:
-			if err := r.take(r.outer); err != nil {
-				return err
-			}
-			rest = rest[used:]
-		case status == jsonscan.Partial && (continued || !endsLine || len(bytes.TrimSpace(rest)) == 1):
-			r.open = true
-			return nil
-		default:
-			// A writer that died in mid-line leaves its successor's record on that line.
-			r.abandon(r.outer)
-			next := bytes.Index(rest[1:], recordStart)
-			if next < 0 {
-				return nil
-			}
-			rest = rest[1+next:]
-		}
+// record takes a whole and sound record.
+func (r *fileReader) record(p *parser) {
+	r.accounted = true
+	record := p.finish()
+	if r.seen.repeats(record) {
+		r.Skipped.Duplicates++
+		return
 	}
-}
-
-// take passes on a complete object if it is a record, or looks inside it if it is
-// a log entry.
-func (r *fileReader) take(p *parser) error {
-	switch {
-	case p.record.V > meter.RecordVersion && !p.isLog:
-		return fmt.Errorf("the record is of version %d, and this tpsproxy reads up to version %d: use a newer tpsproxy",
-			p.record.V, meter.RecordVersion)
-	case p.isRecord && p.fault != "":
-		r.damaged(p.fault)
-	case p.isRecord:
-		r.OnRecord(p.finish())
-		if p.labelsLost {
-			r.Skipped.UnreadableLabels++
-		}
-		r.lineCounted, r.pending = true, 0
-	case p == r.outer && len(p.wrapped) > 0:
-		line := jsonscan.Unescape(r.inner.unwrapped[:0], p.wrapped)
-		r.inner.unwrapped = line
-		if brace := bytes.IndexByte(line, '{'); brace >= 0 {
-			if _, status := r.inner.begin(line[brace:]); status == jsonscan.Complete {
-				return r.take(r.inner)
-			}
-			r.abandon(r.inner)
-		}
+	if p.labelsLost {
+		r.Skipped.UnreadableLabels++
 	}
-	return nil
-}
-
-// abandon gives up on an object that does not end as JSON should.
-func (r *fileReader) abandon(p *parser) {
-	r.open = false
-	if p.isRecord || p.record.V > 0 && !p.isLog {
-		r.damaged("it is cut short or is not valid JSON")
-	}
-	r.skipPending()
+	r.OnRecord(record)
 }
 
 func (r *fileReader) damaged(how string) {
-	r.lineCounted, r.pending = true, 0
+	r.accounted = true
 	if r.Skipped.Damaged++; r.Skipped.Damaged == 1 {
-		r.Skipped.FirstDamage = fmt.Sprintf("%s:%d: %s", r.name, r.line, how)
+		r.Skipped.FirstDamage = fmt.Sprintf("%s:%d: %s", r.name, r.line+r.finder.linesIn(), how)
 	}
 }
 
-const bufferSize = 256 << 10
-
-// otherArchives are known by their first bytes, to be refused by name.
-var otherArchives = map[string]string{"\x28\xb5\x2f\xfd": "zstd", "\xfd7zXZ": "xz", "BZh": "bzip2", "PK\x03\x04": "zip"}
-
-// decode returns the text of a file, which may be gzipped.
-func decode(file io.Reader) (io.Reader, error) {
-	in := bufio.NewReaderSize(file, bufferSize)
-	start, err := in.Peek(5)
-	if err != nil && !errors.Is(err, io.EOF) {
-		return nil, err
-	}
-	if strings.HasPrefix(string(start), "\x1f\x8b") {
-		unzipped, err := gzip.NewReader(in)
-		if err != nil {
-			return nil, err
-		}
-		return decode(unzipped)
-	}
-	for magic, format := range otherArchives {
-		if strings.HasPrefix(string(start), magic) {
-			return nil, fmt.Errorf("it is a %s file, and only gzip is read: unpack it into standard input", format)
-		}
-	}
-	return textfile.NewReader(in), nil
+func (r *fileReader) tooNew(version int) {
+	r.Stop(fmt.Errorf("line %d: the record is of version %d, and this tpsproxy reads up to version %d: use a newer tpsproxy",
+		r.line+r.finder.linesIn(), version, meter.RecordVersion))
 }
