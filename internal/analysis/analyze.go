@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 )
 
@@ -30,6 +31,9 @@ type Options struct {
 	MemoryGBPerS, ModelGB float64
 	// Prices, if set, give each group a cost.
 	Prices *Prices
+	// Detailed, if set, is how many groups keep their ByConcurrency and ByInput, the busiest
+	// first. Those tables are most of the memory of a small group.
+	Detailed int
 }
 
 // ErrNoRecords means that there is nothing to analyse.
@@ -56,7 +60,7 @@ func (e *EmptyWindowError) Unwrap() error { return ErrNoRecords }
 func (ds *Dataset) Analyze(o Options) ([]*Group, error) {
 	all, names := ds.snapshot()
 	if len(all) == 0 {
-		return nil, fmt.Errorf("%w: the input is empty", ErrNoRecords)
+		return nil, ds.nothingIn(all)
 	}
 	for _, s := range o.Steps {
 		if s.Concurrency < 1 || !s.To.After(s.From) {
@@ -68,28 +72,42 @@ func (ds *Dataset) Analyze(o Options) ([]*Group, error) {
 		o.Since = cmp.Or(Span(Where(all, o.inWindow)).From, o.Since).Add(o.Warmup) // an empty window stays empty
 	}
 	groups := o.group(all, names, ds.By)
-	var counting sync.WaitGroup // the two halves write different fields
-	counting.Go(func() {
-		for _, g := range groups {
-			g.Counts, g.Causes = CountsOf(g.Samples, o.targets()), ds.causesOf(g.Samples, o.targets())
-			g.Usage, g.Builds = UsageOf(g.Samples, o.Prices), buildsOf(g.Samples, names)
-			if len(o.Steps) == 0 {
-				g.Suggested = new(o.targets().suggest(inOrder(g.Warm)))
-			}
-		}
-	})
-	for _, g := range groups {
-		o.describe(g)
-	}
-	counting.Wait()
 	if len(groups) == 0 {
-		return nil, &EmptyWindowError{Span(all)}
+		return nil, ds.nothingIn(all)
 	}
 	slices.SortFunc(groups, func(a, b *Group) int {
-		return cmp.Or(b.Requests-a.Requests, cmp.Compare(a.Upstream, b.Upstream), cmp.Compare(a.Model, b.Model),
+		return cmp.Or(len(b.Samples)-len(a.Samples), cmp.Compare(a.Upstream, b.Upstream), cmp.Compare(a.Model, b.Model),
 			slices.Compare(a.subject.labels[:], b.subject.labels[:]))
 	})
+	inParallel(2*len(groups), func(job int) { // a group's two jobs write different fields
+		g := groups[job/2]
+		if job%2 == 0 {
+			if o.describe(g); o.Detailed > 0 && job/2 >= o.Detailed {
+				g.ByConcurrency, g.ByInput = nil, nil
+			}
+			return
+		}
+		g.Counts, g.Causes = CountsOf(g.Samples, o.targets()), ds.causesOf(g.Samples, o.targets())
+		g.Usage, g.Builds = UsageOf(g.Samples, o.Prices), buildsOf(g.Samples, names)
+		if len(o.Steps) == 0 {
+			g.Suggested = new(o.targets().suggest(inOrder(g.Warm)))
+		}
+	})
 	return groups, nil
+}
+
+// inParallel does jobs 0 to n-1, two at a time. Each takes memory, so further cores are left idle.
+func inParallel(n int, do func(job int)) {
+	var taken atomic.Int64
+	var workers sync.WaitGroup
+	for range 2 {
+		workers.Go(func() {
+			for job := int(taken.Add(1)) - 1; job < n; job = int(taken.Add(1)) - 1 {
+				do(job)
+			}
+		})
+	}
+	workers.Wait()
 }
 
 func (o *Options) inWindow(s *Sample) bool {
@@ -110,7 +128,7 @@ func (o *Options) targets() Targets {
 func (o *Options) cold(s *Sample) bool { return s.Cold(o.ColdStart) }
 func (o *Options) warm(s *Sample) bool { return !o.cold(s) }
 
-// group sorts the requests in the window into groups, and builds their curves.
+// group sorts the requests in the window into groups, and gives them their engine time.
 // Requests outside the window still count as load on their engine.
 func (o *Options) group(all []*Sample, names []series, by []string) (groups []*Group) {
 	groupOf, count := numberBy(names, func(n series) series { return series{subject: n.subject} })
@@ -126,9 +144,7 @@ func (o *Options) group(all []*Sample, names []series, by []string) (groups []*G
 	for _, samples := range partition(all, engineOf, engines) {
 		attributeEngineTime(samples, func(s *Sample) uint32 { return uint32(groupOf[s.Series]) }, func(s *Sample, share EngineTime) {
 			if g := numbered[groupOf[s.Series]]; o.inWindow(s) && o.warm(s) {
-				g.Curve.Add(s, share)
-				g.concurrencies = append(g.concurrencies, float32(share.Concurrency))
-				g.SharedEngine = g.SharedEngine || share.OtherTokens >= 1
+				g.addShare(s, share, len(groups))
 			}
 		})
 	}
@@ -138,7 +154,7 @@ func (o *Options) group(all []*Sample, names []series, by []string) (groups []*G
 func (o *Options) newGroup(samples []*Sample, names []series, by []string) *Group {
 	about := names[samples[0].Series].subject
 	g := &Group{Upstream: about.upstream, Model: about.model, subject: about}
-	g.Samples, g.Warm, g.concurrencies = samples, Where(samples, o.warm), make([]float32, 0, len(samples))
+	g.Samples, g.Warm = samples, Where(samples, o.warm)
 	if len(by) > 0 {
 		g.Labels = map[string]string{}
 		for i, name := range by {
@@ -203,7 +219,8 @@ func (o *Options) describe(g *Group) {
 	g.Untimed = Count(g.Samples, func(s *Sample) bool { return !s.Timed() })
 	g.Stepped = len(o.Steps) > 0
 	g.Speeds, g.WarmSpeed, g.WarmWait = SpeedsOf(g.Warm), targets.JudgeSpeed(g.Warm), targets.JudgeTTFT(g.Warm)
-	g.Concurrency = PercentilesOfValues(g.concurrencies)
+	g.finishCurve()
+	g.Concurrency, g.concurrencies = PercentilesOfValues(g.concurrencies), nil
 	if g.Stepped {
 		g.Throughput = StepThroughput(g.Samples, o.Steps, targets)
 		g.ByConcurrency = StepLevels(g.Warm, o.Steps, targets)
@@ -211,7 +228,7 @@ func (o *Options) describe(g *Group) {
 		g.Throughput = ThroughputOf(g.Samples, targets)
 		g.ByConcurrency = g.Curve.Levels(targets)
 	}
-	g.Limits = LimitsOf(g.ByConcurrency)
+	g.Limits, g.Curve.bins = LimitsOf(g.ByConcurrency), nil
 	if cold := Where(g.Samples, o.cold); len(cold) > 0 {
 		load := PercentilesOf(cold, func(s *Sample) float32 { return s.Load })
 		g.ColdStarts = &ColdStarts{len(cold), load, PercentilesOf(cold, TTFT)}

@@ -2,6 +2,7 @@ package analysis
 
 import (
 	"cmp"
+	"fmt"
 	"maps"
 	"slices"
 	"sync"
@@ -14,7 +15,7 @@ import (
 // safe for concurrent use.
 type Dataset struct {
 	// Expected is the options that Analyze will be given, as far as they are known
-	// before the first record. It only decides whose ids are kept.
+	// before the first record. It decides whose ids are kept, and which records Offer keeps.
 	Expected Options
 	// By names at most [MaxBy] header labels. Each of their values gets groups of its own.
 	By []string
@@ -28,6 +29,11 @@ type Dataset struct {
 	labels, builds map[string]bool
 	sources        sourceTable
 	worst          worstIDs
+	// nameBytes is the length of the names in series.
+	nameBytes int
+	// declined counts the records that Offer did not keep, and declinedSpan is their time.
+	declined     int
+	declinedSpan Window
 }
 
 const (
@@ -64,6 +70,7 @@ func (ds *Dataset) Add(r *meter.Record) {
 		}
 		number = uint32(len(ds.series))
 		ds.numbers[key], ds.series = number, append(ds.series, key)
+		ds.nameBytes += len(key.upstream) + len(key.model) + len(key.instance) + len(key.labels[0]) + len(key.labels[1])
 	}
 	sample.Series = number
 	if r.SlowedBy != nil {
@@ -78,6 +85,45 @@ func (ds *Dataset) Add(r *meter.Record) {
 	if ds.Expected.inWindow(added) {
 		ds.worst.offer(key.subject, added, ds.Expected.targets(), r)
 	}
+}
+
+// Offer adds a record if it can bear on the Expected window. Of any other, only the time
+// is noted, for an [EmptyWindowError].
+func (ds *Dataset) Offer(r *meter.Record) {
+	if ds.Expected.Bears(r) {
+		ds.Add(r)
+		return
+	}
+	sample := SampleOf(r)
+	ds.mu.Lock()
+	defer ds.mu.Unlock()
+	if ds.declined++; sample.Timed() {
+		ds.declinedSpan = ds.declinedSpan.union(Window{sample.Start(), sample.End()})
+	}
+}
+
+// union returns the window that spans both. A zero window adds nothing.
+func (w Window) union(v Window) Window {
+	if v.From.IsZero() {
+		return w
+	}
+	if w.From.IsZero() || v.From.Before(w.From) {
+		w.From = v.From
+	}
+	if v.To.After(w.To) {
+		w.To = v.To
+	}
+	return w
+}
+
+// nothingIn returns the error for a window that has none of the samples.
+func (ds *Dataset) nothingIn(all []*Sample) error {
+	ds.mu.Lock()
+	defer ds.mu.Unlock()
+	if len(all)+ds.declined == 0 {
+		return fmt.Errorf("%w: the input is empty", ErrNoRecords)
+	}
+	return &EmptyWindowError{Span(all).union(ds.declinedSpan)}
 }
 
 func (ds *Dataset) seriesOf(r *meter.Record) series {
@@ -120,11 +166,18 @@ func (ds *Dataset) Len() int {
 	return len(all)
 }
 
-// Size returns the number of records, and of the series among them. A series is one
-// instance, upstream, model, fingerprint and value of the labels in By.
-func (ds *Dataset) Size() (records, series int) {
-	all, names := ds.snapshot()
-	return len(all), len(names)
+// A Size is what a dataset's memory depends on.
+type Size struct {
+	// A series is one instance, upstream, model, fingerprint and value of the labels in By.
+	// NameBytes is the length of those names.
+	Records, Series, NameBytes int
+}
+
+// Size returns how much has been added.
+func (ds *Dataset) Size() Size {
+	ds.mu.Lock()
+	defer ds.mu.Unlock()
+	return Size{len(ds.samples), len(ds.series), ds.nameBytes}
 }
 
 // LabelNames returns, sorted, each label in By that a record had. If a record lacked one,

@@ -61,6 +61,7 @@ type Basis struct {
 	Curve        Curve
 
 	concurrencies []float32
+	shares        []share
 }
 
 // ColdStarts is the requests that waited for their model to load.

@@ -2,6 +2,7 @@ package analysis
 
 import (
 	"math"
+	"math/bits"
 	"slices"
 )
 
@@ -30,7 +31,7 @@ func PercentilesOf(samples []*Sample, measure Measure) *Percentiles {
 	return PercentilesOfValues(values)
 }
 
-// PercentilesOfValues sorts the values, and returns nil if there are none.
+// PercentilesOfValues reorders the values, and returns nil if there are none.
 func PercentilesOfValues(values []float32) *Percentiles {
 	n, sum := len(values), 0.0
 	if n == 0 {
@@ -39,13 +40,43 @@ func PercentilesOfValues(values []float32) *Percentiles {
 	for _, v := range values {
 		sum += float64(v)
 	}
-	slices.Sort(values)
+	place(values, 0, []int{n / 20, (n - 1) / 2, n / 2, n - 1 - n/20, n - 1 - n/100}, 2*bits.Len(uint(n)))
 	at := func(rank int) float64 { return float64(values[rank]) }
 	return &Percentiles{
 		Count: n, Mean: Round(sum / float64(n)),
 		P5: Round(at(n / 20)), P50: Round((at((n-1)/2) + at(n/2)) / 2),
 		P95: Round(at(n - 1 - n/20)), P99: Round(at(n - 1 - n/100)),
 	}
+}
+
+// place puts the values of some ranks where a sort would, in linear time. The ranks ascend, and
+// values[0] has the rank first. If so many splits have not done it, the rest is sorted.
+func place(values []float32, first int, ranks []int, splits int) {
+	if len(ranks) == 0 {
+		return
+	}
+	if len(values) <= 12 || splits == 0 {
+		slices.Sort(values)
+		return
+	}
+	a, b, c := values[len(values)/4], values[len(values)/2], values[len(values)/4*3]
+	pivot, i, j := max(min(a, b), min(max(a, b), c)), 0, len(values)-1
+	for i <= j {
+		for values[i] < pivot {
+			i++
+		}
+		for values[j] > pivot {
+			j--
+		}
+		if i <= j {
+			values[i], values[j] = values[j], values[i]
+			i, j = i+1, j-1
+		}
+	}
+	low, _ := slices.BinarySearch(ranks, first+j+1)
+	high, _ := slices.BinarySearch(ranks, first+i)
+	place(values[:j+1], first, ranks[:low], splits-1)
+	place(values[i:], first+i, ranks[high:], splits-1)
 }
 
 // Round keeps six digits, which is all that a sample holds.

@@ -153,7 +153,7 @@ func TestAMissedGapIsNoGoodput(t *testing.T) {
 
 func TestTheWorstAreThoseOfTheWindow(t *testing.T) {
 	// Far more requests than ids are kept for miss by more, before the window.
-	text := strings.Repeat(stream(`"id":"early","output_tps":1,"slow_cause":"engine"`), 10_000) +
+	text := strings.Repeat(stream(`"output_tps":1,"slow_cause":"engine"`), 10_000) +
 		stream(`"id":"inside","time":"2026-03-01T12:01:00Z","output_tps":9,"slow_cause":"engine"`)
 	r := reportOn(t, text, analysis.Options{Since: at(30)})
 	requireCauses(t, r, map[string]int{"engine": 1}, nil)

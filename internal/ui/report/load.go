@@ -5,47 +5,71 @@ import (
 	"io"
 	"os"
 	"strings"
+	"sync/atomic"
 
 	"github.com/tpsproxy/tpsproxy/internal/analysis"
 	"github.com/tpsproxy/tpsproxy/internal/records"
 	"github.com/tpsproxy/tpsproxy/internal/ui/format"
 	"github.com/tpsproxy/tpsproxy/internal/ui/terminal"
+	"github.com/tpsproxy/tpsproxy/meter"
 )
 
 // Input is what [Load] found in the files.
 type Input struct {
-	// Records counts those that were read, whether or not the dataset needed them.
+	// Records counts the distinct records that were read, whether or not the dataset needed them.
 	Records int
 	Skipped records.Skipped
 }
 
-// Load reads files of records, or stdin for "-", into a dataset.
+// Load reads files of records, or stdin for "-", into a dataset. It keeps only those that bear
+// on the dataset's Expected window, and refuses an input that it would lack the memory to report on.
 func Load(data *analysis.Dataset, paths []string, stdin io.Reader, status *terminal.StatusLine) (Input, error) {
-	reader := records.Reader{OnRecord: data.Add}
-	show := func(doing string) { status.Show(format.Counted(data.Len(), "record") + ": " + doing) }
+	return load(data, paths, stdin, status, newBudget())
+}
+
+func load(data *analysis.Dataset, paths []string, stdin io.Reader, status *terminal.StatusLine, room budget) (Input, error) {
+	var count atomic.Int64 // progress is shown from the goroutine that reads ahead
+	var reader records.Reader
+	reader.OnRecord = func(r *meter.Record) {
+		data.Offer(r)
+		if err := room.check(int(count.Add(1)), data); err != nil {
+			reader.Stop(err)
+		}
+	}
+	show := func(doing string) { status.Show(format.Counted(int(count.Load()), "record") + ": " + doing) }
 	for _, path := range paths {
 		if err := readFile(&reader, path, stdin, show); err != nil {
 			return Input{}, err
 		}
 	}
-	if data.Len() == 0 && reader.Skipped.Lines() > 0 {
+	if count.Load() == 0 && reader.Skipped.Any() {
 		return Input{}, fmt.Errorf("%w: %s", analysis.ErrNoRecords, describeSkipped(reader.Skipped))
 	}
 	if status.Shown {
 		show("working out the figures")
 	}
-	return Input{data.Len(), reader.Skipped}, nil
+	return Input{int(count.Load()), reader.Skipped}, nil
 }
 
+// describeSkipped says what was left out, if [records.Skipped.Any] was.
 func describeSkipped(s records.Skipped) string {
-	var kinds []string
+	var parts, kinds []string
 	if s.Other > 0 {
 		kinds = append(kinds, format.Count(s.Other)+" with no record")
 	}
 	if s.Damaged > 0 {
 		kinds = append(kinds, fmt.Sprintf("%s damaged, first at %s", format.Count(s.Damaged), format.Printable(s.FirstDamage)))
 	}
-	return fmt.Sprintf("skipped %s (%s)", format.Counted(s.Lines(), "line"), strings.Join(kinds, "; "))
+	if s.Lines() > 0 {
+		parts = append(parts, fmt.Sprintf("%s (%s)", format.Counted(s.Lines(), "line"), strings.Join(kinds, "; ")))
+	}
+	if s.Duplicates > 0 {
+		parts = append(parts, format.Counted(s.Duplicates, "duplicate record"))
+	}
+	if s.UnreadableLabels > 0 {
+		parts = append(parts, "the unreadable labels of "+format.Counted(s.UnreadableLabels, "record"))
+	}
+	return "skipped " + strings.Join(parts, " and ")
 }
 
 func readFile(reader *records.Reader, path string, stdin io.Reader, show func(string)) error {

@@ -38,7 +38,10 @@ type Config struct {
 func Run(cfg Config) error {
 	// Samples hold no pointers, so collecting often is cheap, and it keeps the
 	// heap near their size.
-	defer debug.SetGCPercent(debug.SetGCPercent(25))
+	defer debug.SetGCPercent(debug.SetGCPercent(15))
+	if cfg.Format != JSON {
+		cfg.Options.Detailed = maxSections
+	}
 
 	r, err := cfg.build(terminal.NewStatusLine(cfg.Stderr))
 	if err != nil {
@@ -48,7 +51,7 @@ func Run(cfg Config) error {
 	if err := r.Write(cfg.Stdout, cfg.Format); err != nil {
 		return err
 	}
-	if r.Skipped.Lines() > 0 {
+	if r.Skipped.Any() {
 		fmt.Fprintln(cfg.Stderr, "tpsproxy:", describeSkipped(r.Skipped))
 	}
 	return r.Comparison.Err()
@@ -131,7 +134,7 @@ func (cfg *Config) readBaseline(run *analysis.Dataset, status *terminal.StatusLi
 	if err != nil {
 		return nil, "", err
 	}
-	if in.Skipped.Lines() > 0 {
+	if in.Skipped.Any() {
 		status.Clear()
 		fmt.Fprintln(cfg.Stderr, "tpsproxy: the baseline:", describeSkipped(in.Skipped))
 	}

@@ -126,7 +126,7 @@ func (r *Report) summary() string {
 	if c := r.Comparison; c != nil && !c.SplitAt.IsZero() {
 		summary += fmt.Sprintf("; those before %s UTC are the baseline", c.SplitAt.Format(time.DateTime))
 	}
-	if r.Skipped.Lines() > 0 {
+	if r.Skipped.Any() {
 		summary += "; " + describeSkipped(r.Skipped)
 	}
 	return summary

@@ -2,13 +2,10 @@ package report
 
 import (
 	"bytes"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
 	"strings"
-	"unicode"
-	"unicode/utf16"
 )
 
 // A Format is a way to write a report. It is a [flag.Value].
@@ -40,7 +37,7 @@ func (r *Report) Write(w io.Writer, f Format) error {
 	var err error
 	switch f {
 	case JSON:
-		err = r.writeJSON(&out)
+		err = r.writeJSON(w)
 	case CSV:
 		err = r.writeCSV(&out)
 	case HTML:
@@ -53,24 +50,6 @@ func (r *Report) Write(w io.Writer, f Format) error {
 	}
 	if err != nil {
 		return fmt.Errorf("writing the report: %w", err)
-	}
-	return nil
-}
-
-func (r *Report) writeJSON(out *bytes.Buffer) error {
-	text, err := json.MarshalIndent(r, "", "  ")
-	if err != nil {
-		return err
-	}
-	// encoding/json lets through controls over U+007E, which terminals obey.
-	for _, c := range string(text) + "\n" {
-		if c == '\n' || unicode.IsGraphic(c) {
-			out.WriteRune(c)
-			continue
-		}
-		for _, unit := range utf16.AppendRune(nil, c) {
-			fmt.Fprintf(out, `\u%04x`, unit)
-		}
 	}
 	return nil
 }
