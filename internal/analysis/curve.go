@@ -70,7 +70,7 @@ const (
 
 // Levels returns the curve, by rising concurrency.
 func (c *Curve) Levels(t Targets) []Level {
-	var bins []bin
+	bins := make([]bin, 0, len(c.bins))
 	for _, level := range slices.Sorted(maps.Keys(c.bins)) {
 		bins = append(bins, *c.bins[level])
 	}
@@ -91,9 +91,10 @@ func (b *bin) mean() float64 { return b.concurrency / float64(len(b.samples)) }
 
 // joinAlike gives each level, the busiest first, those of its neighbours that are alike.
 // Thirty users are at 29 as often as at 30, and two such levels would pass for a curve.
-func joinAlike(bins []bin) (joined []bin) {
+// It reuses the slice.
+func joinAlike(bins []bin) []bin {
 	if len(bins) == 0 {
-		return nil
+		return bins
 	}
 	busiest := 0
 	for i := range bins {
@@ -108,7 +109,7 @@ func joinAlike(bins []bin) (joined []bin) {
 	for to < len(bins) && bins[to].lowest-level <= level/alikeWithin {
 		to++
 	}
-	return slices.Concat(joinAlike(bins[:from]), []bin{join(bins[from:to])}, joinAlike(bins[to:]))
+	return append(append(joinAlike(bins[:from]), join(bins[from:to])), joinAlike(bins[to:])...)
 }
 
 // join returns neighbours as one.

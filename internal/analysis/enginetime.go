@@ -78,6 +78,7 @@ type engineReplay struct {
 	asOf                        int64
 	tps, tokens, requestSeconds float64
 	inFlight                    replayQueue
+	spare                       []*replayed // ended, and to be used again
 	models                      map[uint32]*modelLoad
 	visit                       func(*Sample, EngineTime)
 }
@@ -131,9 +132,13 @@ func (e *engineReplay) start(s *Sample, model uint32) {
 	}
 	e.advance(m, s.start)
 	m.requests[waiting]++
-	heap.Push(&e.inFlight, &replayed{
-		sample: s, model: m, until: s.generatesFrom(), requestSeconds: -e.requestSeconds, share: work{}.minus(m.shares[waiting]),
-	})
+	if len(e.spare) == 0 {
+		e.spare = append(e.spare, new(replayed))
+	}
+	r := e.spare[len(e.spare)-1]
+	e.spare = e.spare[:len(e.spare)-1]
+	*r = replayed{sample: s, model: m, until: s.generatesFrom(), requestSeconds: -e.requestSeconds, share: work{}.minus(m.shares[waiting])}
+	heap.Push(&e.inFlight, r)
 }
 
 // runUntil ends the phases that are over by a time.
@@ -153,6 +158,7 @@ func (e *engineReplay) runUntil(at int64) {
 			continue
 		}
 		heap.Pop(&e.inFlight)
+		e.spare = append(e.spare, r)
 		e.tps, m.tps = e.tps-r.tps, m.tps-r.tps
 		if m.requests[generating] == 0 {
 			m.tps = 0 // rounding must not run on through idle time

@@ -22,9 +22,12 @@ type Percentiles struct {
 
 // PercentilesOf returns nil if no sample has the measure.
 func PercentilesOf(samples []*Sample, measure Measure) *Percentiles {
-	values := make([]float32, 0, len(samples))
-	for _, s := range samples {
+	values := make([]float32, 0, 128) // on the stack, which is enough for a small group or a rare measure
+	for i, s := range samples {
 		if v := measure(s); Known(v) {
+			if len(values) == cap(values) {
+				values = slices.Grow(values, len(samples)-i)
+			}
 			values = append(values, v)
 		}
 	}

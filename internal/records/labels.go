@@ -2,6 +2,7 @@ package records
 
 import (
 	"encoding/json"
+	"hash/maphash"
 
 	"github.com/tpsproxy/tpsproxy/internal/common/jsonscan"
 )
@@ -35,25 +36,34 @@ func labelsField() jsonscan.Field[parser] {
 // A labelCache decodes objects of labels. Most records repeat an earlier one's, so it
 // remembers them by their JSON.
 type labelCache struct {
-	decoded map[string]map[string]string
+	decoded map[string]labelSet
 	bytes   int
 }
 
-// decode returns labels that must not be changed, and false if source is not a whole object.
-func (c *labelCache) decode(source labelSource) (map[string]string, bool) {
+// A labelSet is labels that must not be changed, and their hash, whatever their order or spelling.
+type labelSet struct {
+	values map[string]string
+	hash   uint64
+}
+
+// decode returns false if source is not a whole object.
+func (c *labelCache) decode(source labelSource) (labelSet, bool) {
 	if len(source) == 0 {
-		return nil, true
+		return labelSet{}, true
 	}
 	labels, known := c.decoded[string(source)]
 	if !known {
 		if c.decoded == nil || c.bytes > labelCacheBytes {
-			*c = labelCache{decoded: map[string]map[string]string{}}
+			*c = labelCache{decoded: map[string]labelSet{}}
 		}
-		labels = decodeLabels(source)
+		labels.values = decodeLabels(source)
+		for name, value := range labels.values {
+			labels.hash += maphash.Comparable(seed, [2]string{name, value})
+		}
 		c.decoded[string(source)] = labels
 		c.bytes += 2*len(source) + labelMapBytes
 	}
-	return labels, labels != nil
+	return labels, labels.values != nil
 }
 
 // decodeLabels leaves out a null, and keeps any other value that is not a string as its

@@ -41,7 +41,7 @@ func TestLabelsAreReadOrCounted(t *testing.T) {
 func TestManyTenantsAreReadInBoundedMemory(t *testing.T) {
 	var cache labelCache
 	for i := range 30_000 {
-		if got, ok := cache.decode(fmt.Appendf(nil, `{"tenant":"%d"}`, i)); !ok || got["tenant"] != fmt.Sprint(i) {
+		if got, ok := cache.decode(fmt.Appendf(nil, `{"tenant":"%d"}`, i)); !ok || got.values["tenant"] != fmt.Sprint(i) {
 			t.Fatalf("tenant %d: got %v", i, got)
 		}
 	}

@@ -32,6 +32,7 @@ type object struct {
 	hasStreamed bool
 	// labelsLost is set if the record has labels that cannot be read.
 	labelsLost bool
+	labelsHash uint64
 	fault      string
 }
 
@@ -57,10 +58,11 @@ func (p *parser) finish() *meter.Record {
 		r.Streamed = r.TTFTSeconds != nil || r.OutputTPS != nil && r.RateSource != meter.RateEngine
 	}
 	if p.record.SlowedBy != nil {
-		p.culprit.Labels, _ = p.labelCache.decode(p.culpritLabels)
+		labels, _ := p.labelCache.decode(p.culpritLabels)
+		p.culprit.Labels = labels.values
 	}
 	labels, ok := p.labelCache.decode(p.labels)
-	p.record.Labels, p.labelsLost = labels, p.labelsLost || !ok
+	p.record.Labels, p.labelsHash, p.labelsLost = labels.values, labels.hash, p.labelsLost || !ok
 	return &p.record
 }
 

@@ -141,7 +141,7 @@ func isFiller(line []byte) bool { return len(bytes.Trim(line, " \t\r\n\x00\x1a[]
 func (r *fileReader) record(p *parser) {
 	r.accounted = true
 	record := p.finish()
-	if r.seen.repeats(record) {
+	if r.seen.repeats(record, p.labelsHash) {
 		r.Skipped.Duplicates++
 		return
 	}

@@ -22,25 +22,21 @@ var seed = maphash.MakeSeed()
 
 // repeats remembers a record, and reports whether it was seen before. Without an id or a
 // time finer than seconds, two requests can well look alike, so such a record never repeats.
-func (s *seenRecords) repeats(r *meter.Record) bool {
+func (s *seenRecords) repeats(r *meter.Record, labelsHash uint64) bool {
 	if r.ID == "" && r.RequestID == "" && r.Time.Nanosecond() == 0 {
 		return false
 	}
-	hash := s.identity(r)
+	hash := s.identity(r, labelsHash)
 	return !s.tables[uint8(hash)].add(max(hash, 1))
 }
 
-func (s *seenRecords) identity(r *meter.Record) uint64 {
-	var labels uint64 // a sum, since they have no order
-	for name, value := range r.Labels {
-		labels += maphash.Comparable(seed, [2]string{name, value})
-	}
+func (s *seenRecords) identity(r *meter.Record, labelsHash uint64) uint64 {
 	facts := s.facts[:0]
 	for _, text := range [...]string{r.ID, r.RequestID, r.Instance, r.Upstream, r.Model, r.Endpoint, string(r.Outcome)} {
 		facts = append(binary.AppendUvarint(facts, uint64(len(text))), text...)
 	}
 	for _, number := range [...]uint64{
-		uint64(r.Time.Unix()), uint64(r.Time.Nanosecond()), uint64(r.Status), labels, bitsOf(&r.DurationSeconds),
+		uint64(r.Time.Unix()), uint64(r.Time.Nanosecond()), uint64(r.Status), labelsHash, bitsOf(&r.DurationSeconds),
 		bitsOf(r.TTFTSeconds), bitsOf(r.OutputTPS), bitsOf(r.InputTokens), bitsOf(r.CachedTokens), bitsOf(r.OutputTokens), bitsOf(r.Retry),
 	} {
 		facts = binary.LittleEndian.AppendUint64(facts, number)

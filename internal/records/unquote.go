@@ -17,12 +17,16 @@ func quotingOf(text []byte) unquoter {
 	for i < len(text) && i < maxPiece && text[i] <= ' ' {
 		i++
 	}
-	switch rest := text[i:]; {
-	case len(rest) < 3:
-	case rest[0] == '\\':
-		return unquoteJSON
-	case rest[0] == '"' && rest[1] == '"' && rest[2] != ':':
+	rest := text[i:min(i+256, len(text))]
+	if len(rest) == 0 || rest[0] != '\\' && rest[0] != '"' {
+		return nil
+	}
+	// Only CSV doubles the quote that opens a key, whatever escapes lie within its field.
+	if _, key, _ := bytes.Cut(rest, []byte{'"'}); len(key) > 1 && key[0] == '"' && key[1] != ':' {
 		return unquoteCSV
+	}
+	if rest[0] == '\\' {
+		return unquoteJSON
 	}
 	return nil
 }
