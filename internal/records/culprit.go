@@ -17,8 +17,8 @@ func (p *parser) culpritFields() jsonscan.Fields[parser] {
 		}},
 		"slowed_by.id":                 idField(&p.culprit.ID),
 		"slowed_by.request_id":         idField(&p.culprit.RequestID),
-		"slowed_by.input_tokens":       recordField("slowed_by.input_tokens", member("InputTokens")),
-		"slowed_by.input_token_source": recordField("slowed_by.input_token_source", member("InputTokenSource")),
+		"slowed_by.input_tokens":       p.recordField("slowed_by.input_tokens", member("InputTokens")),
+		"slowed_by.input_token_source": p.recordField("slowed_by.input_token_source", member("InputTokenSource")),
 		"slowed_by.labels": {
 			Value:  func(p *parser, v jsonscan.Value) { p.isObject("slowed_by.labels", v) },
 			Source: true, Text: func(p *parser, text []byte) { p.culpritLabels.add(text) },

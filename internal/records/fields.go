@@ -42,12 +42,12 @@ func stringOf(v jsonscan.Value) string {
 
 // recordField reads one field of the parser's record. A null is unknown, as if the
 // field were left out.
-func recordField(name string, field reflect.Value) jsonscan.Field[parser] {
+func (p *parser) recordField(name string, field reflect.Value) jsonscan.Field[parser] {
 	isMarker, isStreamed, sign := slices.Contains(markerFields, name), name == "streamed", uint8(0)
 	if i := slices.Index(signFields, name); i >= 0 {
 		sign = 1 << i
 	}
-	want, set := setter(field)
+	want, set := setter(field, &p.slot)
 	return jsonscan.Field[parser]{Value: func(p *parser, v jsonscan.Value) {
 		if v.Kind == jsonscan.Word {
 			if string(v.Raw) == "null" {
@@ -72,17 +72,17 @@ func recordField(name string, field reflect.Value) jsonscan.Field[parser] {
 type storeFunc func(jsonscan.Value) bool
 
 // setter returns what a value must be to fit a field, and how to store one there.
-func setter(field reflect.Value) (want string, set storeFunc) {
+func setter(field reflect.Value, slot *int) (want string, set storeFunc) {
 	const amount, count = "a number from 0 to 1e9", "a count"
 	switch target := field.Addr().Interface().(type) {
 	case *float64:
 		return amount, func(v jsonscan.Value) (ok bool) { *target, ok = amountOf(v); return ok }
 	case **float64:
-		return amount, optional(target, amountOf)
+		return amount, optional(target, slot, amountOf)
 	case *int:
 		return count, func(v jsonscan.Value) (ok bool) { *target, ok = countOf(v); return ok }
 	case **int:
-		return count, optional(target, countOf)
+		return count, optional(target, slot, countOf)
 	case *bool:
 		return "true or false", func(v jsonscan.Value) bool { *target = v.IsWord("true"); return *target || v.IsWord("false") }
 	case *time.Time:
@@ -99,12 +99,12 @@ func setter(field reflect.Value) (want string, set storeFunc) {
 	}
 }
 
-// optional stores a value where one record after another points.
-func optional[T any](target **T, read func(jsonscan.Value) (T, bool)) storeFunc {
-	value := new(T)
+// optional stores a value in the record's slot, which saves allocating it.
+func optional[T any](target **T, slot *int, read func(jsonscan.Value) (T, bool)) storeFunc {
+	values := new([slots]T)
 	return func(v jsonscan.Value) (ok bool) {
-		*target = value
-		*value, ok = read(v)
+		*target = &values[*slot]
+		**target, ok = read(v)
 		return ok
 	}
 }

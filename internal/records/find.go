@@ -70,7 +70,7 @@ func (f *finder) linesIn() int { return bytes.Count(f.outer[:cap(f.outer)-cap(f.
 // search tries each brace in the inside of an object or a string, and reports whether it found a record.
 func (f *finder) search(text []byte, depth int) bool {
 	before, at := f.found, level{depth: depth, inEntry: true}
-	for depth <= maxDepth && f.to.stopped == nil {
+	for depth <= maxDepth && f.to.stopped.Load() == nil {
 		brace := bytes.IndexByte(text, '{')
 		if brace < 0 {
 			break

@@ -15,6 +15,8 @@ import (
 type parser struct {
 	scanner jsonscan.Scanner[parser]
 	object
+	// slot is where the optional numbers of the record are stored: see [relay].
+	slot int
 
 	labels, culpritLabels labelSource
 	labelCache            labelCache
@@ -90,7 +92,7 @@ func newParser() *parser {
 	fields := jsonscan.Fields[parser]{"msg": message, "message": message, "MESSAGE": message, "log": message}
 	for f, field := range reflect.ValueOf(&p.record).Elem().Fields() {
 		if name, _, _ := strings.Cut(f.Tag.Get("json"), ","); slices.Contains(readFields, name) {
-			fields[name] = recordField(name, field)
+			fields[name] = p.recordField(name, field)
 		}
 	}
 	fields["id"], fields["request_id"] = idField(&p.record.ID), idField(&p.record.RequestID)

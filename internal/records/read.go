@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"sync/atomic"
 
 	"github.com/tpsproxy/tpsproxy/meter"
 )
@@ -33,7 +34,8 @@ func (s Skipped) Any() bool { return s != Skipped{} }
 
 // A Reader finds the records in files, and passes each on once.
 type Reader struct {
-	// OnRecord is given each record, and must not keep it. Only the fields that the
+	// OnRecord is given each record in turn, from a goroutine that ends before Read does. It must
+	// not keep the record, or use Skipped. Only the fields that the
 	// analysis needs are read, and a DurationSeconds of NaN is unknown. Records share their
 	// maps of labels, which may be kept and must not be changed.
 	OnRecord func(*meter.Record)
@@ -41,11 +43,11 @@ type Reader struct {
 	Skipped Skipped
 
 	seen    seenRecords
-	stopped error
+	stopped atomic.Pointer[error]
 }
 
 // Stop, called from OnRecord, makes Read return an error that wraps err.
-func (rd *Reader) Stop(err error) { rd.stopped = err }
+func (rd *Reader) Stop(err error) { rd.stopped.CompareAndSwap(nil, &err) }
 
 // Read reads a file, which may be gzipped or UTF-16. A record may stand anywhere in it:
 // see [finder]. The name is for messages.
@@ -53,9 +55,10 @@ func (rd *Reader) Read(name string, file io.Reader) error {
 	text, err := decode(file)
 	r := &fileReader{Reader: rd, name: name, line: 1}
 	if err == nil {
-		in := newWindow(text)
-		defer in.Close()
-		err = r.readAll(in)
+		err = r.readAll(text)
+	}
+	if stopped := rd.stopped.Load(); stopped != nil {
+		err = *stopped
 	}
 	if errors.Is(err, io.ErrUnexpectedEOF) {
 		r.damaged("the compressed data is cut short")
@@ -71,6 +74,7 @@ type fileReader struct {
 	*Reader
 	name   string
 	finder finder
+	relay  *relay
 
 	line int
 	// lineHasText is set once the line is known not to be filler, and lines counts
@@ -81,10 +85,13 @@ type fileReader struct {
 	accounted bool
 }
 
-func (r *fileReader) readAll(in *window) error {
-	r.finder = finder{parser: newParser(), to: r}
+func (r *fileReader) readAll(file io.Reader) error {
+	in := newWindow(file)
+	defer in.Close()
+	r.finder, r.relay = finder{parser: newParser(), to: r}, newRelay(r.deliver)
+	defer r.relay.close(r.finder.parser)
 	var top level
-	for {
+	for r.stopped.Load() == nil {
 		text := in.Text()
 		if len(text) == 0 {
 			r.pass([]byte{'\n'})
@@ -97,9 +104,7 @@ func (r *fileReader) readAll(in *window) error {
 			used = len(piece)
 		}
 		if top.reach -= used; used == 0 {
-			if used = r.finder.read(text, &top); r.stopped != nil {
-				return r.stopped
-			}
+			used = r.finder.read(text, &top)
 		}
 		r.pass(text[:used])
 		if text[used-1] == '\n' && (!top.inEntry || !continuesObject(text[used:])) {
@@ -108,6 +113,7 @@ func (r *fileReader) readAll(in *window) error {
 		}
 		in.Advance(used)
 	}
+	return nil
 }
 
 // pass counts the lines of text that has been searched.
@@ -140,15 +146,22 @@ func isFiller(line []byte) bool { return len(bytes.Trim(line, " \t\r\n\x00\x1a[]
 // record takes a whole and sound record.
 func (r *fileReader) record(p *parser) {
 	r.accounted = true
-	record := p.finish()
-	if r.seen.repeats(record, p.labelsHash) {
-		r.Skipped.Duplicates++
-		return
+	p.finish()
+	r.relay.send(p)
+}
+
+// deliver runs in the relay's goroutine, and alone writes the counts that it does.
+func (rd *Reader) deliver(o *object) {
+	switch {
+	case rd.stopped.Load() != nil:
+	case rd.seen.repeats(&o.record, o.labelsHash):
+		rd.Skipped.Duplicates++
+	default:
+		if o.labelsLost {
+			rd.Skipped.UnreadableLabels++
+		}
+		rd.OnRecord(&o.record)
 	}
-	if p.labelsLost {
-		r.Skipped.UnreadableLabels++
-	}
-	r.OnRecord(record)
 }
 
 func (r *fileReader) damaged(how string) {

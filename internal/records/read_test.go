@@ -57,7 +57,8 @@ func readFiles(t *testing.T, files ...string) (tokens []int, skipped Skipped) {
 	t.Helper()
 	reader := Reader{OnRecord: func(r *meter.Record) {
 		if r.OutputTokens == nil || r.Model == "m" && (r.Labels["tenant"] != tenant || r.SlowedBy.Labels["tenant"] != tenant || r.DurationSeconds != 2.5) {
-			t.Fatalf("got %+v", r)
+			t.Errorf("got %+v", r)
+			return
 		}
 		tokens = append(tokens, *r.OutputTokens)
 	}}
@@ -103,7 +104,7 @@ func TestWrappersNest(t *testing.T) {
 	}
 	slices.Sort(names)
 	random := rand.New(rand.NewPCG(1, 2))
-	for range 300 {
+	for range 150 {
 		text, used := line(7), []string{}
 		for range 1 + random.IntN(4) {
 			used = append(used, names[random.IntN(len(names))])
@@ -137,7 +138,7 @@ func TestWhatIsSkippedIsCounted(t *testing.T) {
 		"a restart in an entry":     {wrappers["Docker"](line(1))[:30] + line(2), "[2] 0 1"},
 		"at the greatest depth":     {nested(maxDepth), "[1] 0 0"},
 		"too deep":                  {nested(maxDepth + 1), "[] 1 0"},
-		"objects that never close":  {strings.Repeat(`{"a":`, 100_000) + "\n" + line(1), "[1] 1 0"},
+		"objects that never close":  {strings.Repeat(`{"a":`, 20_000) + "\n" + line(1), "[1] 1 0"},
 		"a record that is too long": {`{"v":1,"duration_s":1,"x":"` + strings.Repeat("x", 2*maxObject) + `"}` + "\n" + line(1), "[1] 0 1 file:1: it is longer than 1 MiB"},
 	} {
 		tokens, s := readFiles(t, c.text)

@@ -1,6 +1,7 @@
 package report
 
 import (
+	"cmp"
 	"fmt"
 	"strings"
 
@@ -18,8 +19,8 @@ const (
 	readBytes   = 16        // to know a record again, even one outside the window
 	keptBytes   = 200
 	seriesBytes = 8 << 10
-	// A series has a level of concurrency for each record, up to levelsPerSeries.
-	levelBytes, levelsPerSeries = 1 << 10, 24
+	// A detailed series has a level of concurrency for each record, up to levelsPerSeries.
+	levelBytes, levelsPerSeries = 600, 24
 	nameCopies                  = 8
 )
 
@@ -42,8 +43,9 @@ func (b budget) check(read int, data *analysis.Dataset) error {
 		return fmt.Errorf("the records have over %s combinations of %s, which is the limit: %s",
 			format.Count(maxSeries), strings.Join(append([]string{"instance, upstream, model, fingerprint"}, data.By...), ", "), advice(data))
 	}
+	detailed := min(cmp.Or(data.Expected.Detailed, size.Series), size.Series)
 	need := int64(read)*readBytes + int64(size.Records)*keptBytes + int64(size.Series)*seriesBytes +
-		int64(min(size.Records, size.Series*levelsPerSeries))*levelBytes + int64(size.NameBytes)*nameCopies
+		int64(min(size.Records, detailed*levelsPerSeries))*levelBytes + int64(size.NameBytes)*nameCopies
 	// A small input is always tried, since a process that runs at all has some room left.
 	if b.bytes == 0 || need <= max(b.bytes-baseBytes, b.bytes/8) {
 		return nil
