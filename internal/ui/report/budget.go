@@ -17,7 +17,7 @@ const maxSeries = 100_000
 const (
 	baseBytes   = 100 << 20 // Go maps its heap 64 MiB at a time
 	readBytes   = 16        // to know a record again, even one outside the window
-	keptBytes   = 200
+	keptBytes   = 160
 	seriesBytes = 8 << 10
 	// A detailed series has a level of concurrency for each record, up to levelsPerSeries.
 	levelBytes, levelsPerSeries = 600, 24

@@ -38,7 +38,7 @@ type Config struct {
 func Run(cfg Config) error {
 	// Samples hold no pointers, so collecting often is cheap, and it keeps the
 	// heap near their size.
-	defer debug.SetGCPercent(debug.SetGCPercent(15))
+	defer debug.SetGCPercent(debug.SetGCPercent(10))
 	if cfg.Format != JSON {
 		cfg.Options.Detailed = maxSections
 	}
