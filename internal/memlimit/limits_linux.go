@@ -21,7 +21,7 @@ func limits() (all []limit) {
 	}
 	if ulimit, err := self.Limits(); err == nil {
 		all = append(all,
-			limit{"the address-space limit (ulimit -v)", ulimit.AddressSpace, used.VmSize},
+			limit{"the address-space limit (ulimit -v), less the gigabyte or more that Go reserves,", ulimit.AddressSpace, used.VmSize},
 			limit{"the data limit (ulimit -d)", ulimit.DataSize, used.VmData})
 	}
 	// The cgroup's own figure of use includes cached files, which the kernel gives up.

@@ -9,7 +9,7 @@ type limit struct {
 }
 
 // Available returns the bytes left under the tightest limit, and that limit in words
-// that fit after "limited by". It returns 0 only if no limit is known, as on any system but Linux.
+// that fit before "leaves". It returns 0 only if no limit is known, as on any system but Linux.
 //
 // Go reserves address space 64 MiB at a time, and its heap holds garbage too, so live
 // data must stay well under the result.
