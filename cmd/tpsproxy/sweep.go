@@ -3,6 +3,7 @@ package main
 import (
 	"cmp"
 	"context"
+	"errors"
 	"flag"
 	"fmt"
 	"io"
@@ -12,6 +13,7 @@ import (
 
 	"github.com/caarlos0/env/v11"
 
+	"github.com/tpsproxy/tpsproxy/internal/analysis"
 	"github.com/tpsproxy/tpsproxy/internal/common/slo"
 	"github.com/tpsproxy/tpsproxy/internal/config"
 	"github.com/tpsproxy/tpsproxy/internal/loadtest/sweep"
@@ -22,15 +24,16 @@ import (
 
 const sweepHelp = `Usage: tpsproxy sweep -upstream URL [flags]
 
-Loads an engine at one concurrency after another, and reports the most aggregate TPS at which
-P5 speed still met the target. Ctrl-C reports what has been measured so far.
+Loads an engine at one concurrency or rate after another, and reports the most aggregate TPS at
+which it met the targets. With -like and -scale, it says how many replicas your traffic needs.
+Ctrl-C reports what has been measured so far.
 An API key is taken from TPSPROXY_API_KEY, or else OPENAI_API_KEY.
 
 Flags:
 `
 
 func runSweep(p *process, args []string) error {
-	cfg := &sweep.Config{Format: report.Text, Stdout: p.stdout, Stderr: p.stderr, Now: p.now}
+	cfg := &sweep.Config{Format: report.Text, Stdin: p.stdin, Stdout: p.stdout, Stderr: p.stderr, Now: p.now}
 	if err := parseSweepFlags(cfg, p, args); err != nil {
 		return err
 	}
@@ -61,11 +64,24 @@ func parseSweepFlags(cfg *sweep.Config, p *process, args []string) error {
 	flags.StringVar(&cfg.Model, "model", "", "the model's `name` (default: the first in /v1/models)")
 	flags.Func("concurrency", "a `list` of steps, such as 1,2,4,8 (default: search for the limit)",
 		func(list string) error { return addSteps(cfg, list) })
+	flags.Func("rate", "a `list` of steps in arrivals a second, such as 0.5,1,2, in place of -concurrency",
+		func(list string) error { return addRates(cfg, list) })
+	flags.Func("like", "a `file` of records to draw prompt size, reply size and cached share from", func(path string) error {
+		if cfg.Like != "" || path == "" {
+			return errors.New("name one file, or - for standard input")
+		}
+		cfg.Like = path
+		return nil
+	})
+	flags.Func("scale", "find the replicas for `N` times the peak of -like", func(text string) (err error) {
+		cfg.Scale, err = numberWithin(text, 0.001, 1_000_000)
+		return err
+	})
 	flags.DurationVar(&cfg.Duration, "duration", 30*time.Second, "how long each step is measured")
 	flags.DurationVar(&cfg.Warmup, "warmup", 5*time.Second, "how long each step runs before that")
 	flags.IntVar(&cfg.InputTokens, "input-tokens", 512, "the size of each prompt")
 	flags.IntVar(&cfg.OutputTokens, "output-tokens", 128, "the size of each reply")
-	flags.Uint64Var(&cfg.Seed, "seed", 1, "picks the prompts")
+	flags.Uint64Var(&cfg.Seed, "seed", 1, "picks the prompts, their sizes and their arrivals")
 	flags.Func("prompts", "a `file` of real prompts: a line of text or JSON each", func(path string) (err error) {
 		cfg.Prompts, err = sweep.ReadPrompts(path)
 		return err
@@ -80,14 +96,16 @@ func parseSweepFlags(cfg *sweep.Config, p *process, args []string) error {
 		return err
 	}
 
-	const maxTokens = 10_000_000
 	switch {
 	case flags.NArg() > 0:
 		return config.Usagef("%q is not a flag; see tpsproxy sweep -h", flags.Arg(0))
 	case cfg.Duration <= 0 || cfg.Warmup < 0:
 		return config.Usagef("-duration must be above zero, and -warmup not below it")
-	case min(cfg.InputTokens, cfg.OutputTokens) < 1 || max(cfg.InputTokens, cfg.OutputTokens) > maxTokens:
-		return config.Usagef("-input-tokens and -output-tokens must be from 1 to %d", maxTokens)
+	case min(cfg.InputTokens, cfg.OutputTokens) < 1 || max(cfg.InputTokens, cfg.OutputTokens) > analysis.MaxTokens:
+		return config.Usagef("-input-tokens and -output-tokens must be from 1 to %d", analysis.MaxTokens)
+	}
+	if err := checkTogether(flags, cfg); err != nil {
+		return err
 	}
 	given, err := config.Gather(values, p.environ, nil)
 	if err != nil {
@@ -95,6 +113,28 @@ func parseSweepFlags(cfg *sweep.Config, p *process, args []string) error {
 	}
 	cfg.APIKey = cmp.Or(given.Values[config.APIKey], config.Trim(env.ToMap(p.environ)["OPENAI_API_KEY"]))
 	return applySettings(cfg, values)
+}
+
+// checkTogether refuses flags that contradict each other.
+func checkTogether(flags *flag.FlagSet, cfg *sweep.Config) error {
+	set := map[string]bool{}
+	flags.Visit(func(f *flag.Flag) { set[f.Name] = true })
+	for _, pair := range [][2]string{
+		{"rate", "concurrency"}, {"scale", "concurrency"}, {"like", "prompts"}, {"like", "input-tokens"}, {"like", "output-tokens"},
+	} {
+		if set[pair[0]] && set[pair[1]] {
+			return config.Usagef("-%s and -%s cannot be used together", pair[0], pair[1])
+		}
+	}
+	if set["scale"] && !set["like"] {
+		return config.Usagef("-scale needs -like, the records whose peak it multiplies")
+	}
+	for _, rate := range cfg.Rates {
+		if rate*cfg.Duration.Seconds() < 1 {
+			return config.Usagef("at a -rate of %g, a -duration of %s holds less than one request", rate, cfg.Duration)
+		}
+	}
+	return nil
 }
 
 func applySettings(cfg *sweep.Config, values config.Values) error {
@@ -116,7 +156,7 @@ func applySettings(cfg *sweep.Config, values config.Values) error {
 }
 
 func addSteps(cfg *sweep.Config, list string) error {
-	for _, item := range strings.Fields(strings.ReplaceAll(list, ",", " ")) {
+	for _, item := range listItems(list) {
 		users, err := strconv.Atoi(item)
 		if err != nil || users < 1 || users > sweep.MaxConcurrency {
 			return fmt.Errorf("each must be a whole number from 1 to %d", sweep.MaxConcurrency)
@@ -124,4 +164,27 @@ func addSteps(cfg *sweep.Config, list string) error {
 		cfg.Concurrency = append(cfg.Concurrency, users)
 	}
 	return nil
+}
+
+func addRates(cfg *sweep.Config, list string) error {
+	for _, item := range listItems(list) {
+		rate, err := numberWithin(item, 0.001, sweep.MaxRate)
+		if err != nil {
+			return err
+		}
+		cfg.Rates = append(cfg.Rates, rate)
+	}
+	if len(cfg.Rates) == 0 {
+		return errors.New("the list is empty")
+	}
+	return nil
+}
+
+func listItems(list string) []string { return strings.Fields(strings.ReplaceAll(list, ",", " ")) }
+
+func numberWithin(text string, least, most float64) (float64, error) {
+	if n, err := strconv.ParseFloat(text, 64); err == nil && n >= least && n <= most {
+		return n, nil
+	}
+	return 0, fmt.Errorf("%q is not a number from %g to %.0f", text, least, most)
 }

@@ -59,7 +59,7 @@ func (ds *Dataset) Analyze(o Options) ([]*Group, error) {
 		return nil, fmt.Errorf("%w: the input is empty", ErrNoRecords)
 	}
 	for _, s := range o.Steps {
-		if s.Concurrency < 1 || !s.To.After(s.From) {
+		if s.Concurrency < 1 && s.Rate <= 0 || !s.To.After(s.From) {
 			return nil, fmt.Errorf("the step at concurrency %d needs a concurrency and a length above zero", s.Concurrency)
 		}
 	}

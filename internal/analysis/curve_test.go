@@ -128,7 +128,7 @@ func TestStepsCountTheirEdgesProRata(t *testing.T) {
 		request(18, 22, 120, ended(meter.OutcomeClientAbort)), // 60 inside
 		request(11, 19, 500, ended(meter.OutcomeUpstreamError)),
 	}
-	steps := []Step{{4, Window{at(30), at(40)}}, {2, Window{at(10), at(20)}}}
+	steps := []Step{{Concurrency: 4, Window: Window{at(30), at(40)}}, {Concurrency: 2, Window: Window{at(10), at(20)}}}
 	levels := StepLevels(samples, steps, Targets{})
 	if l := levels[0]; l.Concurrency != 2 || l.AggregateTPS != 24 || l.Requests != 4 || l.Failed != 1 || l.Sparse || !levels[1].Sparse {
 		t.Errorf("got %+v", levels)

@@ -142,13 +142,6 @@ func (ds *Dataset) snapshot() ([]*Sample, []series) {
 	return ds.samples, ds.series
 }
 
-// Level describes one step of a load test, without analysing anything else.
-func (ds *Dataset) Level(step Step) Level {
-	all, _ := ds.snapshot()
-	warm := Where(all, func(s *Sample) bool { return !s.Cold(DefaultColdStart) })
-	return StepLevels(warm, []Step{step}, Targets{})[0]
-}
-
 // longestRequest is how long after a window a request can still be load on one that began in it.
 const longestRequest = time.Hour
 

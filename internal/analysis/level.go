@@ -35,14 +35,16 @@ type Level struct {
 	Queued bool `json:"queued"`
 	// Growing is set if requests arrived faster than they were served.
 	Growing bool `json:"queue_growing"`
+	// Hung is set if the engine left a load test's requests standing until it gave them up.
+	Hung bool `json:"hung,omitempty"`
 	// Sparse marks a level with too few requests to conclude anything from.
 	Sparse bool `json:"sparse"`
 
 	running int // the requests at once that were past their first token, if Queued is set
 }
 
-// Failing reports whether over 5% of the level's requests failed or were abandoned.
-func (l Level) Failing() bool { return !slo.WithinBudget(l.Failed+l.Abandoned, l.Requests) }
+// Failing reports whether over 5% of the level's requests failed or were abandoned, or it hung.
+func (l Level) Failing() bool { return l.Hung || !slo.WithinBudget(l.Failed+l.Abandoned, l.Requests) }
 
 // Healthy reports whether the engine coped at this level: P5 met the target, and
 // it was not failing. Only a healthy level can be the capacity.

@@ -61,7 +61,7 @@ func (t Targets) missed(s *Sample) bool { return t.misses(s) != 0 }
 // its first output past the TTFT target, or inside its stream past the gap target, or else the
 // TTFT target. A reader who stops a flowing reply has not abandoned it.
 func (t Targets) Abandoned(s *Sample) bool {
-	if s.Outcome() == meter.OutcomeOK || s.Failed() || s.NoRate() == meter.NoRateUnmeasured {
+	if s.Outcome() != meter.OutcomeClientAbort || s.NoRate() == meter.NoRateUnmeasured {
 		return false
 	}
 	t = t.For(s)

@@ -1,5 +1,5 @@
-// Package load sends chat requests from a number of simulated users. It
-// measures nothing: that is for a meter between it and the engine.
+// Package load sends chat requests, from a number of simulated users or at set times.
+// It measures nothing: that is for a meter between it and the engine.
 package load
 
 import (
@@ -24,6 +24,8 @@ type Request struct {
 	// Messages is a JSON array. See [Messages].
 	Messages  json.RawMessage
 	MaxTokens int
+	// NewLimitName sends MaxTokens as max_completion_tokens, and not as max_tokens.
+	NewLimitName bool
 	// Unstreamed asks for no stream, and NoUsage for a stream without a count.
 	Unstreamed, NoUsage bool
 	// IgnoreEOS makes vLLM, SGLang and llama.cpp go on until MaxTokens.
@@ -51,14 +53,19 @@ func (r *Request) body() ([]byte, error) {
 	type streamOptions struct {
 		IncludeUsage bool `json:"include_usage"`
 	}
-	return json.Marshal(struct {
-		Model         string          `json:"model"`
-		Messages      json.RawMessage `json:"messages"`
-		MaxTokens     int             `json:"max_tokens"`
-		Stream        bool            `json:"stream"`
-		StreamOptions streamOptions   `json:"stream_options,omitzero"`
-		IgnoreEOS     bool            `json:"ignore_eos,omitempty"`
-	}{r.Model, r.Messages, r.MaxTokens, !r.Unstreamed, streamOptions{!r.Unstreamed && !r.NoUsage}, r.IgnoreEOS})
+	body := struct {
+		Model               string          `json:"model"`
+		Messages            json.RawMessage `json:"messages"`
+		MaxTokens           *int            `json:"max_tokens,omitempty"`
+		MaxCompletionTokens *int            `json:"max_completion_tokens,omitempty"`
+		Stream              bool            `json:"stream"`
+		StreamOptions       streamOptions   `json:"stream_options,omitzero"`
+		IgnoreEOS           bool            `json:"ignore_eos,omitempty"`
+	}{r.Model, r.Messages, &r.MaxTokens, nil, !r.Unstreamed, streamOptions{!r.Unstreamed && !r.NoUsage}, r.IgnoreEOS}
+	if r.NewLimitName {
+		body.MaxTokens, body.MaxCompletionTokens = nil, body.MaxTokens
+	}
+	return json.Marshal(body)
 }
 
 // A Driver talks to one OpenAI-compatible server.
@@ -146,6 +153,8 @@ type Workload struct {
 	Next func(user int) (r Request, pause time.Duration, ok bool)
 	// OnError, if set, is told of each failure before the run was over.
 	OnError func(error)
+	// OnReply, if set, is told of each request whose reply was read to its end.
+	OnReply func(Request)
 }
 
 // Run returns when every user is done or ctx has ended.
@@ -158,7 +167,10 @@ func (d *Driver) Run(ctx context.Context, workload Workload) {
 				if !ok || !sleep(ctx, pause) {
 					return
 				}
-				if err := d.Send(ctx, r); err != nil && ctx.Err() == nil {
+				switch err := d.Send(ctx, r); {
+				case err == nil && workload.OnReply != nil:
+					workload.OnReply(r)
+				case err != nil && ctx.Err() == nil:
 					if workload.OnError != nil {
 						workload.OnError(err)
 					}

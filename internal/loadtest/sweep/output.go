@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
+	"strings"
 	"time"
 
 	"github.com/tpsproxy/tpsproxy/internal/analysis"
@@ -12,22 +14,56 @@ import (
 	"github.com/tpsproxy/tpsproxy/internal/ui/terminal"
 )
 
-func (r *run) printLevel(l analysis.Level, failure *error) {
-	line := fmt.Sprintf("%4d at once: %6.0f tokens/s aggregate", l.Concurrency, l.AggregateTPS)
+func loadOf(step analysis.Step) string {
+	if step.Rate > 0 {
+		return fmt.Sprintf("%5s a second", format.Plain(step.Rate))
+	}
+	return fmt.Sprintf("%4d at once", step.Concurrency)
+}
+
+func (r *run) printStep(step analysis.Step, failure *error) {
+	l := r.data.Levels([]analysis.Step{step})[0]
+	line := fmt.Sprintf("%s: %6.0f tokens/s aggregate", loadOf(step), l.AggregateTPS)
 	if l.OutputTPS != nil {
 		line += fmt.Sprintf(", P5 %.1f per request", l.OutputTPS.P5)
 	}
+	if l.TTFT != nil {
+		line += ", TTFT P95 " + format.Seconds(l.TTFT.P95)
+	}
 	line += ", " + format.Counted(l.Requests, "request")
-	if l.Speed.Breached() {
-		line += ", under target"
+	add := func(applies bool, words string) {
+		if applies {
+			line += ", " + words
+		}
 	}
-	if l.Failed > 0 {
-		line += fmt.Sprintf(", %d failed", l.Failed)
-	}
+	add(l.Rate > 0, fmt.Sprint(l.Concurrency, " in flight"))
+	add(l.Speed.Breached(), "under target")
+	add(l.Wait.Breached(), "TTFT over target")
+	add(l.Gap.Breached(), "gap over target")
+	add(l.Growing, "queue growing")
+	add(l.Abandoned > 0, fmt.Sprint(l.Abandoned, " hung"))
+	add(l.Failed > 0, fmt.Sprint(l.Failed, " failed"))
 	if failure != nil {
 		line += " (" + format.Printable((*failure).Error()) + ")"
 	}
 	fmt.Fprintln(r.Stderr, line)
+}
+
+// faults says what kept a level from being good.
+func faults(l analysis.Level) (found []string) {
+	add := func(applies bool, fault string) {
+		if applies {
+			found = append(found, fault)
+		}
+	}
+	add(l.Hung, "requests hung")
+	add(l.Failing() && !l.Hung, "over 5% of requests failed")
+	add(l.Speed.Breached(), "P5 speed missed its target")
+	add(l.Wait.Breached(), "P95 TTFT missed its target")
+	add(l.Gap.Breached(), "over 5% of requests missed the gap target")
+	add(l.Growing, "the queue kept growing")
+	add(len(found) == 0, "no request had a speed to set against the target")
+	return found
 }
 
 func (r *run) countDown(ctx context.Context, step analysis.Step) {
@@ -40,7 +76,7 @@ func (r *run) countDown(ctx context.Context, step analysis.Step) {
 		} else if left := step.To.Sub(r.Now()); left > 0 {
 			doing = fmt.Sprint("measuring, ", left.Round(time.Second), " left")
 		}
-		status.Show(fmt.Sprintf("%4d at once: %s", step.Concurrency, doing))
+		status.Show(loadOf(step) + ": " + doing)
 		select {
 		case <-tick:
 		case <-ctx.Done():
@@ -49,34 +85,65 @@ func (r *run) countDown(ctx context.Context, step analysis.Step) {
 	}
 }
 
-// writeResult writes the report, and then the setting that follows from it.
+// writeResult writes the report, and then what follows from it.
 func (r *run) writeResult(ctx context.Context) error {
+	if len(r.steps) == 0 {
+		return errInterrupted
+	}
 	result, err := report.New(&r.data, analysis.Options{Steps: r.steps})
 	if errors.Is(err, analysis.ErrNoRecords) && ctx.Err() != nil {
 		return errInterrupted
 	} else if err != nil {
 		return err
 	}
-	result.Note = r.Note
+	g := result.Groups[0]
+	warnings := r.warnings(g.Group)
+	if result.Note = r.Note; r.Scale > 0 {
+		result.Replicas = r.replicas(g.Group, ctx.Err() != nil)
+	}
+	w := r.Stdout
+	if r.Format != report.Text { // the lines below will not be beside the report
+		w, g.Caveats = r.Stderr, append(g.Caveats, warnings...)
+	}
 	if err := result.Write(r.Stdout, r.Format); err != nil {
 		return err
 	}
-	w, g := r.Stderr, result.Groups[0]
-	if r.Format == report.Text {
-		w = r.Stdout
-	}
-	if len(r.Prompts) == 0 && g.CachedShare != nil && *g.CachedShare > 0.5 {
-		fmt.Fprintln(w, "\nWarning: most of each prompt came from the engine's cache. If it has seen this sweep before, change -seed.")
+	for _, warning := range warnings {
+		fmt.Fprintln(w, "\nWarning:", warning)
 	}
 	switch {
 	case g.Failed == g.Requests:
 		return errors.New("every request failed")
-	case g.CapacityTPS == nil:
-		fmt.Fprintf(w, "\nNo capacity was found: %s.\n", g.CapacityNote)
-	case g.CapacityIsLowerBound:
-		fmt.Fprintf(w, "\nThe engine's limit was not reached, so its capacity is at least:\nTPSPROXY_CAPACITY_TPS=%.0f\n", max(*g.CapacityTPS, 1))
-	default:
-		fmt.Fprintf(w, "\nFor this workload and a target of %g tokens/s, set:\nTPSPROXY_CAPACITY_TPS=%.0f\n", g.TargetTPS, max(*g.CapacityTPS, 1))
+	case g.Unserved() == g.Requests:
+		return errors.New("every request hung or failed")
+	}
+	writeCapacity(w, g.Group)
+	if result.Replicas != nil {
+		fmt.Fprintf(w, "\n%s\n", strings.Join(result.Replicas.Sentences(), "\n"))
 	}
 	return nil
+}
+
+// writeCapacity ends with the setting, if there is one.
+func writeCapacity(w io.Writer, g *analysis.Group) {
+	if g.CapacityTPS == nil {
+		fmt.Fprintf(w, "\nNo capacity was found: %s.\n", g.CapacityNote)
+		return
+	}
+	fmt.Fprintln(w)
+	if g.CapacitiesDiffer() {
+		if g.GoodputCapacityTPS == nil {
+			fmt.Fprintf(w, "No load met every target: %s.\n", g.GoodputCapacityNote)
+		} else {
+			fmt.Fprintf(w, "Goodput capacity is %s tokens/s, with %d at once: %s. Plan by this.\n",
+				format.Number(*g.GoodputCapacityTPS), g.GoodputCapacityConcurrency, g.GoodputCapacityNote)
+		}
+		fmt.Fprintln(w, "The capacity below is by speed alone, however long requests wait.")
+	}
+	if g.CapacityIsLowerBound {
+		fmt.Fprintf(w, "The capacity is a lower bound: %s. It is at least:\n", g.CapacityNote)
+	} else {
+		fmt.Fprintf(w, "For this workload and a target of %g tokens/s, set:\n", g.TargetTPS)
+	}
+	fmt.Fprintf(w, "TPSPROXY_CAPACITY_TPS=%.0f\n", max(*g.CapacityTPS, 1))
 }

@@ -1,14 +1,17 @@
 package sweep
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"math"
 	"net/http"
+	"slices"
 	"strings"
 	"time"
 
+	"github.com/tpsproxy/tpsproxy/internal/analysis"
 	"github.com/tpsproxy/tpsproxy/internal/loadtest/load"
 	"github.com/tpsproxy/tpsproxy/internal/ui/format"
 	"github.com/tpsproxy/tpsproxy/meter"
@@ -23,8 +26,8 @@ const (
 )
 
 // prepare finds the model, shows that the engine serves it, and learns how many
-// words make a prompt of the asked size.
-func (r *run) prepare(ctx context.Context) (err error) {
+// words make a prompt of the asked size. If like is not nil, the sizes are those of its records.
+func (r *run) prepare(ctx context.Context, like *analysis.Dataset) (err error) {
 	defer func() {
 		if err != nil && ctx.Err() != nil {
 			err = errInterrupted
@@ -35,21 +38,41 @@ func (r *run) prepare(ctx context.Context) (err error) {
 			return err
 		}
 	}
+	if like != nil {
+		if err := r.takeTraffic(like); err != nil {
+			return err
+		}
+	}
 	fmt.Fprintf(r.Stderr, "Sweeping %s at %s: %s of warm-up and %s of measuring for each step.\n",
 		format.Printable(r.Model), r.URL, r.Warmup, r.Duration)
 
-	r.ignoreEOS = true
-	short, err := r.probe(ctx, firstProbeWords)
-	if refusal, ok := errors.AsType[*load.StatusError](err); ok && (refusal.Status == 400 || refusal.Status == 422) {
-		r.ignoreEOS = false // some servers refuse fields that they do not know
-		short, err = r.probe(ctx, firstProbeWords)
-	}
+	short, err := r.findFields(ctx)
 	if err != nil || len(r.Prompts) > 0 {
 		r.sent.Store(0)
 		return r.explain(err)
 	}
+	if err = r.sizePrompts(ctx, short); err == nil && r.traffic != nil {
+		err = r.preparePrefix(ctx)
+	}
+	return r.explain(err)
+}
 
-	return r.explain(r.sizePrompts(ctx, short))
+// findFields finds the fields that the server takes, since some refuse those that they do
+// not know, and returns the tokens in the first probe.
+func (r *run) findFields(ctx context.Context) (inputTokens int, err error) {
+	var plainest error
+	for _, r.newLimitName = range []bool{false, true} {
+		for _, r.ignoreEOS = range []bool{true, false} {
+			inputTokens, err = r.probe(ctx, 0, firstProbeWords)
+			if refusal, ok := errors.AsType[*load.StatusError](err); !ok || refusal.Status != 400 && refusal.Status != 422 {
+				return inputTokens, err
+			}
+		}
+		if plainest == nil && !strings.Contains(err.Error(), "max_completion_tokens") {
+			plainest = err
+		}
+	}
+	return 0, cmp.Or(plainest, err)
 }
 
 // sizePrompts finds the words in a prompt, given the tokens in the first probe.
@@ -62,10 +85,10 @@ func (r *run) sizePrompts(ctx context.Context, short int) error {
 	if r.InputTokens <= 2048 {
 		rounds = 4
 	}
-	words := 8.0 * firstProbeWords
+	words, longest := 8.0*firstProbeWords, 0
 	for round := range rounds + 1 {
 		r.words = max(int(math.Round(words)), 0)
-		tokens, err := r.probe(ctx, r.words)
+		tokens, err := r.probe(ctx, 0, r.words)
 		if err != nil {
 			return err
 		}
@@ -75,10 +98,37 @@ func (r *run) sizePrompts(ctx context.Context, short int) error {
 		} else if tokens == short && r.words != firstProbeWords { // it does not count what it is sent
 			tokens = r.words
 		}
+		if r.words >= longest {
+			longest, r.tokensPerWord = r.words, perWord
+		}
 		words += (float64(r.words) + float64(r.InputTokens-tokens)/perWord - words) / float64(max(round, 1))
 	}
 	r.words = max(int(math.Round(words)), 0)
 	return nil
+}
+
+// preparePrefix learns what a system prompt adds to the template, and has the engine
+// read the longest one, so that every step finds it in the cache.
+func (r *run) preparePrefix(ctx context.Context) error {
+	longest := slices.MaxFunc(r.traffic.Sizes, func(a, b analysis.Size) int { return cmp.Compare(a.Cached, b.Cached) })
+	words := r.wordsIn(float64(longest.Cached))
+	if words == 0 {
+		return nil
+	}
+	without, err := r.probe(ctx, 0, 0)
+	if err != nil {
+		return err
+	}
+	with, err := r.probe(ctx, 1, 0)
+	if err != nil {
+		return fmt.Errorf("a system prompt, which stands for the records' cached tokens: %w", err)
+	}
+	r.systemTokens = float64(with-without) - r.tokensPerWord
+	if _, err := r.probe(ctx, words, 0); err != nil && ctx.Err() == nil {
+		fmt.Fprintf(r.Stderr, "Warning: the engine did not take the longest cached part, of %s: %s\n",
+			format.Counted(int(longest.Cached), "token"), format.Printable(err.Error()))
+	}
+	return ctx.Err()
 }
 
 func (r *run) findModel(ctx context.Context) error {
@@ -98,10 +148,10 @@ func (r *run) findModel(ctx context.Context) error {
 }
 
 // probe sends one short request, and returns the size of its prompt.
-func (r *run) probe(ctx context.Context, words int) (inputTokens int, err error) {
+func (r *run) probe(ctx context.Context, sharedWords, words int) (inputTokens int, err error) {
 	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
 	defer cancel()
-	if err := r.driver.Send(ctx, r.request(words, min(r.OutputTokens, 8))); err != nil {
+	if err := r.driver.Send(ctx, r.request(sharedWords, words, min(r.OutputTokens, 8))); err != nil {
 		return 0, err
 	}
 	r.Meter.Wait()

@@ -1,5 +1,5 @@
-// Package sweep finds an engine's capacity by holding it at one concurrency
-// after another. It measures with the proxy's meter and describes the result
+// Package sweep finds an engine's capacity by holding it at one concurrency, or one rate
+// of arrivals, after another. It measures with the proxy's meter and describes the result
 // with the report, so its figures mean what those from production do.
 package sweep
 
@@ -9,8 +9,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"math/rand/v2"
-	"sync"
+	"net/http"
 	"sync/atomic"
 	"time"
 
@@ -20,7 +19,6 @@ import (
 	"github.com/tpsproxy/tpsproxy/internal/loadtest/load"
 	"github.com/tpsproxy/tpsproxy/internal/records"
 	"github.com/tpsproxy/tpsproxy/internal/ui/report"
-	"github.com/tpsproxy/tpsproxy/internal/ui/terminal"
 	"github.com/tpsproxy/tpsproxy/meter"
 )
 
@@ -32,14 +30,19 @@ type Config struct {
 	// Model is asked of the server if it is empty.
 	Model string
 
-	// Concurrency lists the steps. If it is empty they are searched for.
+	// Concurrency, or else Rates in arrivals a second, lists the steps. If both are
+	// empty the steps are searched for.
 	Concurrency []int
+	Rates       []float64
+	// Scale, if set, asks how many replicas serve so many times the peak of Like.
+	Scale float64
 	// Each step runs for Warmup, and is then measured for Duration.
 	Warmup, Duration time.Duration
 
 	// Prompts, if any, are sent in turn. Otherwise they are made from Seed, with
-	// InputTokens each.
+	// InputTokens each, or with the sizes in Like, which is a file of records or "-".
 	Prompts                   []Prompt
+	Like                      string
 	Seed                      uint64
 	InputTokens, OutputTokens int
 
@@ -53,6 +56,7 @@ type Config struct {
 	Format  report.Format
 	// Stdout gets the report, and Stderr the progress.
 	Stdout, Stderr io.Writer
+	Stdin          io.Reader
 }
 
 // A run is a sweep in progress.
@@ -61,12 +65,20 @@ type run struct {
 	driver *load.Driver
 
 	// Set by prepare.
-	ignoreEOS bool
-	words     int
+	ignoreEOS, newLimitName bool
+	traffic                 *analysis.Traffic // nil without Like
+	// A prompt of InputTokens has so many words. A system prompt adds systemTokens
+	// to those of its own words.
+	words                       int
+	tokensPerWord, systemTokens float64
 
 	sent     atomic.Uint64
-	stepping atomic.Bool // records are the steps', not the probes'
+	drawn    atomic.Uint64 // sizes from traffic
+	stepping atomic.Bool   // records are the steps', not the probes'
 	probed   atomic.Pointer[meter.Record]
+	cutOffs  cutOffs
+	replies  replySizes
+	late     []lateness // of the steps in which the generator fell behind
 	data     analysis.Dataset
 	records  *linewriter.Writer // nil if they are not kept
 	steps    []analysis.Step
@@ -74,8 +86,18 @@ type run struct {
 
 // Run reports on the steady part of each step. When ctx ends, it reports on the
 // steps so far.
-func Run(ctx context.Context, cfg Config) (err error) {
+func Run(ctx context.Context, cfg Config) error {
+	// No connection is reused, since llama.cpp closes each after its stream.
+	transport, baseURL := cfg.Transport(cfg.TLS)
+	return runOver(ctx, cfg, transport, baseURL)
+}
+
+func runOver(ctx context.Context, cfg Config, transport http.RoundTripper, baseURL string) error {
 	r := &run{Config: cfg}
+	like, err := r.readLike()
+	if err != nil {
+		return config.Usagef("-like: %w", err)
+	}
 	if cfg.Records != "" {
 		lost := func(err error) { fmt.Fprintln(cfg.Stderr, "tpsproxy: a record was lost:", err) }
 		if r.records, err = linewriter.Open(cfg.Records, lost); err != nil {
@@ -84,113 +106,56 @@ func Run(ctx context.Context, cfg Config) (err error) {
 		defer r.records.Close()
 	}
 	r.Meter.Observe(meter.Observer{Record: r.onRecord})
-	// No connection is reused, since llama.cpp closes each after its stream.
-	transport, baseURL := cfg.Transport(cfg.TLS)
 	r.driver = load.NewDriver(baseURL, cfg.APIKey, meteredTransport{r.Meter, r.Now, transport})
 
-	if err := r.prepare(ctx); err != nil {
+	if err := r.prepare(ctx, like); err != nil {
 		return err
 	}
 	r.stepping.Store(true)
-	var levels []analysis.Level
-	for users := r.next(levels); users > 0 && ctx.Err() == nil; users = r.next(levels) {
-		level, ok := r.step(ctx, users)
-		if !ok {
+	for ctx.Err() == nil && !r.engineHung() {
+		next := r.next()
+		if next == (plan{}) || !r.step(ctx, next) {
 			break
 		}
-		levels = append(levels, level)
 	}
-	if len(r.Prompts) > 0 && r.sent.Load() > uint64(len(r.Prompts)) {
-		fmt.Fprintf(r.Stderr, "Warning: %d prompts served %d requests, so a prefix cache may have flattered the result.\n", len(r.Prompts), r.sent.Load())
-	}
-
 	return r.writeResult(ctx)
 }
 
 var errInterrupted = errors.New("interrupted before anything was measured")
 
-func (r *run) onRecord(record *meter.Record) {
+func (r *run) onRecord(measured *meter.Record) {
 	if !r.stepping.Load() {
-		r.probed.Store(record)
+		r.probed.Store(measured)
 		return
 	}
-	if r.data.Add(record); r.records != nil {
-		_ = records.Write(r.records, record) // a meter's record always encodes
+	record := *measured
+	record.Outcome = r.cutOffs.outcome(&record)
+	if r.records != nil {
+		_ = records.Write(r.records, &record) // a meter's record always encodes
 	}
+	r.replies.got(&record)
+	// Under another name, or none, a failure would be in a group apart from its step.
+	record.Model = r.probed.Load().Model
+	r.data.Add(&record)
 }
 
-func (r *run) next(levels []analysis.Level) int {
-	switch {
-	case len(r.Concurrency) == 0:
-		return search(levels)
-	case len(levels) < len(r.Concurrency):
-		return r.Concurrency[len(levels)]
-	}
-	return 0
-}
+// engineHung reports whether the last step ended with the engine giving nothing to anyone.
+func (r *run) engineHung() bool { return len(r.steps) > 0 && r.steps[len(r.steps)-1].Silent }
 
-// request returns the next request. Made-up prompts differ in their first word.
-func (r *run) request(words, outputTokens int) load.Request {
-	n := r.sent.Add(1) - 1
-	request := load.Request{Model: r.Model, MaxTokens: outputTokens, IgnoreEOS: r.ignoreEOS}
-	if len(r.Prompts) > 0 && r.stepping.Load() {
-		request.Messages = r.Prompts[n%uint64(len(r.Prompts))]
-		return request
+// next returns the step to take, or none.
+func (r *run) next() plan {
+	switch done := len(r.steps); {
+	case done < len(r.Concurrency):
+		return plan{users: r.Concurrency[done], length: r.Duration}
+	case done < len(r.Rates):
+		return plan{rate: r.Rates[done], length: r.Duration}
+	case len(r.Concurrency)+len(r.Rates) > 0:
+		return plan{}
+	case r.Scale > 0:
+		return r.fleet().next(r.data.Levels(r.steps), r.steps)
 	}
-	random := rand.New(rand.NewPCG(r.Seed, n))
-	request.Messages = load.Messages("", fmt.Sprintf("%08x %s\nWrite a very long story with these words.", random.Uint32(), load.Prose(random, words)))
-	return request
-}
-
-// step holds a concurrency, and returns false if it was stopped too soon to
-// measure anything.
-//
-// The load goes on until the requests that cross the end of the steady part are
-// over, so that they have true counts and ran at full load throughout. That
-// takes at most as long again.
-func (r *run) step(ctx context.Context, users int) (analysis.Level, bool) {
-	from := r.Now().Add(r.Warmup)
-	step := analysis.Step{Concurrency: users, Window: analysis.Window{From: from, To: from.Add(r.Duration)}}
-	running, stop := context.WithTimeout(ctx, r.Warmup+2*r.Duration)
-	defer stop()
-	var ticking sync.WaitGroup
-	if terminal.Is(r.Stderr) {
-		ticking.Go(func() { r.countDown(running, step) })
+	if users := search(r.data.Levels(r.steps)); users > 0 {
+		return plan{users: users, length: r.Duration}
 	}
-
-	var (
-		begun, pastEnd = make([]bool, users), make([]bool, users)
-		usersPastEnd   atomic.Int64
-		failure        atomic.Pointer[error]
-	)
-	r.driver.Run(running, load.Workload{
-		Users:   users,
-		OnError: func(err error) { failure.CompareAndSwap(nil, &err) },
-		Next: func(user int) (load.Request, time.Duration, bool) {
-			var pause time.Duration
-			if !begun[user] { // spread out, or all would read their prompts at once
-				begun[user], pause = true, r.Warmup/4*time.Duration(user)/time.Duration(users)
-			}
-			if !pastEnd[user] && r.Now().After(step.To) {
-				if pastEnd[user] = true; usersPastEnd.Add(1) == int64(users) {
-					stop()
-					return load.Request{}, 0, false
-				}
-			}
-			return r.request(r.words, r.OutputTokens), pause, true
-		},
-	})
-	stop()
-	ticking.Wait()
-	if now := r.Now(); now.Before(step.To) {
-		step.To = now
-	}
-	r.Meter.Wait()
-	if !step.To.After(step.From) {
-		return analysis.Level{}, false
-	}
-	r.steps = append(r.steps, step)
-	level := r.data.Level(step)
-	r.printLevel(level, failure.Load())
-	return level, true
+	return plan{}
 }

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -37,6 +38,7 @@ func TestTheSearchFindsTheCapacity(t *testing.T) {
 			}
 			for users := search(nil); users > 0; users = search(levels) {
 				levels, found = append(levels, level(users)), best(found, level(users))
+				slices.SortFunc(levels, byConcurrency)
 			}
 			if found < .95*truth || len(levels) > maxSteps {
 				t.Errorf("%d slots, target %.0f: found %.0f of %.0f in %d steps", slots, target, found, truth, len(levels))

@@ -7,10 +7,12 @@ import (
 	"net/http"
 	"time"
 
+	"github.com/tpsproxy/tpsproxy/internal/loadtest/load"
 	"github.com/tpsproxy/tpsproxy/meter"
 )
 
-// meteredTransport shows a client's exchanges to a meter, as the proxy does.
+// meteredTransport shows a client's exchanges to a meter, as the proxy does. A request
+// that had a time to be sent begins then, however late it left.
 type meteredTransport struct {
 	meter *meter.Meter
 	now   func() time.Time
@@ -24,7 +26,11 @@ func (t meteredTransport) RoundTrip(r *http.Request) (*http.Response, error) {
 			sent, _ = io.ReadAll(body) // it is in memory
 		}
 	}
-	b := &meteredBody{ctx: r.Context(), now: t.now, exchange: t.meter.Begin(r, t.now())}
+	began, scheduled := load.Due(r.Context())
+	if !scheduled {
+		began = t.now()
+	}
+	b := &meteredBody{ctx: r.Context(), now: t.now, exchange: t.meter.Begin(r, began)}
 	b.exchange.RequestBody(sent, 0)
 	reply, err := t.next.RoundTrip(r)
 	if err != nil {

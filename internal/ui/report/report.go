@@ -24,6 +24,7 @@ type Report struct {
 	// Groups has the busiest first.
 	Groups     []*Group    `json:"groups"`
 	Comparison *Comparison `json:"comparison,omitempty"`
+	Replicas   *Replicas   `json:"replicas,omitempty"`
 
 	figures []*analysis.Group
 }
