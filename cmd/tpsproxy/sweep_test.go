@@ -189,3 +189,69 @@ func TestASweepThatCannotStartSaysWhy(t *testing.T) {
 		}
 	}
 }
+
+// likeFile has 30 records, one every 2 s, of two sizes in turn.
+func likeFile(t *testing.T) string {
+	var text strings.Builder
+	for i := range 30 {
+		fmt.Fprintf(&text, `{"v":1,"time":"2026-03-01T12:00:%02dZ","model":"m","outcome":"ok","duration_s":1,"input_tokens":%d,"cached_tokens":%d,"output_tokens":%d}`+"\n",
+			2*i, 100+i%2*300, i%2*250, 6+i%2*4)
+	}
+	file := filepath.Join(t.TempDir(), "like.jsonl")
+	if err := os.WriteFile(file, []byte(text.String()), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	return file
+}
+
+// The clock is a fake, so what is checked is what was sent, and not how fast.
+func TestASweepOfArrivalsLikeRecords(t *testing.T) {
+	simulated, records := sim.New(sim.Config{Models: []sim.Model{{Name: "m"}}, Slots: 8, PrefillTPS: 1e9}), filepath.Join(t.TempDir(), "records.jsonl")
+	clock, url := newFakeClock(), strings.TrimPrefix(engine(t, simulated.ServeHTTP), "UPSTREAM=")
+	clock.tick = time.Millisecond
+	in := spawnWithClock(t, clock, nil, "sweep", "-upstream", url, "-like", likeFile(t), "-scale", "2", "-rate", "200",
+		"-warmup", "0s", "-duration", "100ms", "-target-ttft", "1h", "-records", records)
+	equal(t, "status", in.status(), 0)
+	in.stderr.lines(t, 1, "250 tokens of prompt, 50% of them cached, and 8 of reply")
+	in.stderr.lines(t, 1, "200 a second:")
+	in.stdout.lines(t, 1, "The traffic is 1 requests/s: 2 times the records' peak of 0.5, over all 58 s of them")
+	kept := string(must(os.ReadFile(records)))
+	small := strings.Count(kept, `"input_tokens":100,"cached_tokens":0,"output_tokens":6,`)
+	large := strings.Count(kept, `"input_tokens":400,"cached_tokens":250,"output_tokens":10,`)
+	if small == 0 || large == 0 || small+large < 20 {
+		t.Errorf("%d small and %d large requests, want 20 or more of both together:\n%s", small, large, kept)
+	}
+}
+
+func TestASweepRefusesWhatItCannotDo(t *testing.T) {
+	e, like, one := newSweptEngine(t, nil), likeFile(t), filepath.Join(t.TempDir(), "one.jsonl")
+	first, _, _ := bytes.Cut(must(os.ReadFile(like)), []byte("\n"))
+	if err := os.WriteFile(one, first, 0o600); err != nil {
+		t.Fatal(err)
+	}
+	for want, flags := range map[string][]string{
+		`"NaN" is not a number`:     {"-rate", "1,NaN"},
+		"from 0.001 to 1000":        {"-rate", "0"},
+		"the list is empty":         {"-rate", ","},
+		"less than one request":     {"-rate", "0.01"},
+		"-rate and -concurrency":    {"-rate", "1", "-concurrency", "1"},
+		"-scale and -concurrency":   {"-like", like, "-scale", "1", "-concurrency", "1"},
+		"-like and -output-tokens":  {"-like", like, "-output-tokens", "5"},
+		"-scale needs -like":        {"-scale", "2"},
+		`"-2" is not a number`:      {"-like", like, "-scale", "-2"},
+		"name one file":             {"-like", like, "-like", like},
+		"no such file":              {"-like", "absent.jsonl"},
+		"-like: no usable record":   {"-like", "-"},
+		"-records names the same":   {"-like", like, "-records", like},
+		"the records show no peak,": {"-like", one, "-scale", "2"},
+	} {
+		in := spawn(t, nil, append([]string{"sweep", "-upstream", e.url}, flags...)...)
+		status := in.status()
+		if _, message := in.said(); status != 2 || !strings.Contains(message, want) {
+			t.Errorf("status %d, and no %q in %q", status, want, message)
+		}
+	}
+	if _, prompts := e.asked(); len(prompts) > 0 {
+		t.Errorf("the engine was sent %d prompts", len(prompts))
+	}
+}
