@@ -12,7 +12,6 @@ import (
 	"testing"
 
 	"github.com/tpsproxy/tpsproxy/e2e/internal/rig"
-	"github.com/tpsproxy/tpsproxy/internal/loadtest/load"
 	"github.com/tpsproxy/tpsproxy/internal/ui/report"
 )
 
@@ -32,26 +31,19 @@ func runSweep(b *testing.B, flags ...string) (result report.Report) {
 }
 
 // BenchmarkSweepRate has vLLM's own benchmark and the sweep load one engine in turn, at the
-// same rate and sizes. Each draws its own arrivals.
+// same rate and sizes. Each draws its own arrivals, so the engine has one slot: in a batch on a
+// CPU, the median TPOT would depend more on which requests happened to meet than on the tool.
 func BenchmarkSweepRate(b *testing.B) {
-	const rate, seconds, outputTokens = 0.5, 80, 16
+	const rate, seconds, outputTokens = 2.0, 75, 24
 	const requests = int(rate * seconds)
-	engine, result := rig.StartVLLM(b), filepath.Join(b.TempDir(), "result.json")
-	warmUp := load.Request{Model: rig.SmolLM, Messages: load.Messages("", "Tell me a story."), MaxTokens: outputTokens, IgnoreEOS: true}
-	driver := load.NewDriver(engine.URL, "", nil)
-	defer driver.Close()
-	if err := driver.Send(b.Context(), warmUp); err != nil {
-		b.Fatal(err)
-	}
-
-	before := engine.Metric(b, "prompt_tokens_total")
-	rig.Run(b, rig.Python(b, "vllm", "bench", "serve", "--base-url", engine.URL, "--backend", "openai-chat", "--endpoint", "/v1/chat/completions",
-		"--model", rig.ModelDir(b), "--served-model-name", rig.SmolLM, "--dataset-name", "random", "--seed", "1",
-		"--random-input-len", "24", "--random-output-len", strconv.Itoa(outputTokens), "--ignore-eos",
+	engine, result := rig.StartLlamaCpp(b, 1, "--cache-ram", "0", "--no-cache-prompt"), filepath.Join(b.TempDir(), "result.json")
+	rig.Run(b, rig.Python(b, "vllm", "bench", "serve", "--base-url", engine, "--backend", "openai-chat", "--endpoint", "/v1/chat/completions",
+		"--model", rig.ModelDir(b), "--served-model-name", rig.TinyModel, "--dataset-name", "random", "--seed", "1", "--header", "Connection=close",
+		"--random-input-len", "12", "--random-output-len", strconv.Itoa(outputTokens), "--ignore-eos",
 		"--num-prompts", strconv.Itoa(requests), "--request-rate", fmt.Sprint(rate), "--save-result", "--result-filename", result))
-	inputTokens := (engine.Metric(b, "prompt_tokens_total") - before) / requests // with the template
 	var theirs struct {
 		Completed int     `json:"completed"`
+		Input     int     `json:"total_input_tokens"`
 		TPS       float64 `json:"output_throughput"`
 		TPOT      float64 `json:"median_tpot_ms"`
 		TTFT      float64 `json:"median_ttft_ms"`
@@ -64,7 +56,8 @@ func BenchmarkSweepRate(b *testing.B) {
 		b.Fatalf("%d of %d requests were completed: %v", theirs.Completed, requests, err)
 	}
 
-	ours := runSweep(b, "-upstream", engine.URL, "-rate", fmt.Sprint(rate), "-duration", fmt.Sprint(seconds, "s"), "-warmup", "2s",
+	inputTokens := theirs.Input / requests // by the engine's count, with its template
+	ours := runSweep(b, "-upstream", engine, "-rate", fmt.Sprint(rate), "-duration", fmt.Sprint(seconds, "s"), "-warmup", "2s",
 		"-input-tokens", strconv.Itoa(inputTokens), "-output-tokens", strconv.Itoa(outputTokens)).Groups[0]
 	tps, tpot := ours.ByConcurrency[0].AggregateTPS, 1000/ours.OutputTPS.P50
 	b.Logf("the sweep against bench serve: %.2f and %.2f tokens/s, TPOT %.2f and %.2f ms, TTFT %.0f and %.0f ms, prompts of %.0f and %d tokens",

@@ -3,6 +3,7 @@ package sweep
 import (
 	"net/http"
 	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -29,7 +30,7 @@ func TestArrivalsShowAQueueThatGrows(t *testing.T) {
 		if r.Saturation == nil || r.Saturation.Concurrency != r.ByConcurrency[2].Concurrency {
 			t.Errorf("the saturation is %+v", r.Saturation)
 		}
-		r.says(t, "5 a second:", "queue growing", "Goodput capacity is 2")
+		r.says(t, "5 a second:", "queue growing", "Goodput capacity is 2", "at 2 requests/s")
 		r.omits(t, "Warning")
 	})
 	simulated(t, "it takes every request, and slows", func(t *testing.T) {
@@ -76,5 +77,24 @@ func TestLatencyCountsFromWhenARequestWasDue(t *testing.T) {
 		within(t, "the P99 TTFT, of an engine that answers at once", r.TTFT.P99, 2, 3)
 		within(t, "the median TTFT", r.TTFT.P50, 0, .001)
 		r.says(t, "Warning: At 5 requests/s, the load generator fell behind")
+	})
+}
+
+func TestTheRequestsInFlightAreBounded(t *testing.T) {
+	simulated(t, "none is answered", func(t *testing.T) {
+		var held atomic.Int32
+		began := time.Now()
+		r := sweepOf(t.Context(), t, gated(queueingEngine(1), func(_ http.ResponseWriter, r *http.Request, body string) bool {
+			if !strings.Contains(body, `"max_tokens":11`) { // a probe
+				return false
+			}
+			held.Add(1)
+			<-r.Context().Done()
+			return true
+		}), Config{Rates: []float64{MaxRate}, Warmup: time.Second, Duration: 4 * time.Second})
+		if held.Load() != MaxConcurrency || !r.ByConcurrency[0].Growing || r.err == nil || time.Since(began) > 15*time.Second {
+			t.Errorf("%d were sent in %s, the level is %+v and the error %v", held.Load(), time.Since(began), r.ByConcurrency[0], r.err)
+		}
+		r.says(t, "the limit of 4,096 requests in flight was reached")
 	})
 }

@@ -1,7 +1,7 @@
 package sweep
 
 import (
-	"errors"
+	"context"
 	"fmt"
 	"math"
 	"os"
@@ -14,21 +14,35 @@ import (
 )
 
 // readLike returns the records to take the sizes from, or nil if there are none to read.
-func (r *run) readLike() (*analysis.Dataset, error) {
+func (r *run) readLike(ctx context.Context) (*analysis.Dataset, error) {
 	if r.Like == "" {
 		return nil, nil
 	}
 	source, sourceErr := os.Stat(r.Like)
 	if sink, err := os.Stat(r.Records); err == nil && sourceErr == nil && os.SameFile(source, sink) {
-		return nil, errors.New("-records names the same file, and would mix the sweep's requests into it")
+		return nil, config.Usagef("-records names the same file as -like, and would mix the sweep's requests into it")
 	}
-	like, status := new(analysis.Dataset), terminal.NewStatusLine(r.Stderr)
+	like, done := new(analysis.Dataset), make(chan error, 1)
+	go func() { done <- r.loadInto(like) }() // a read cannot be interrupted, and a pipe may never end
+	select {
+	case <-ctx.Done():
+		return nil, errInterrupted
+	case err := <-done:
+		if err != nil {
+			return nil, config.Usagef("-like: %w", err)
+		}
+		return like, nil
+	}
+}
+
+func (r *run) loadInto(like *analysis.Dataset) error {
+	status := terminal.NewStatusLine(r.Stderr)
 	input, err := report.Load(like, []string{r.Like}, r.Stdin, status)
 	if status.Clear(); err == nil && input.Skipped.Damaged > 0 {
 		fmt.Fprintf(r.Stderr, "Warning: -like skipped %s, first at %s.\n",
 			format.Counted(input.Skipped.Damaged, "damaged record"), format.Printable(input.Skipped.FirstDamage))
 	}
-	return like, err
+	return err
 }
 
 // takeTraffic finds the model's requests among the records.

@@ -135,8 +135,8 @@ func writeCapacity(w io.Writer, g *analysis.Group) {
 		if g.GoodputCapacityTPS == nil {
 			fmt.Fprintf(w, "No load met every target: %s.\n", g.GoodputCapacityNote)
 		} else {
-			fmt.Fprintf(w, "Goodput capacity is %s tokens/s, with %d at once: %s. Plan by this.\n",
-				format.Number(*g.GoodputCapacityTPS), g.GoodputCapacityConcurrency, g.GoodputCapacityNote)
+			fmt.Fprintf(w, "Goodput capacity is %s tokens/s, at %s: %s. Plan by this.\n",
+				format.Number(*g.GoodputCapacityTPS), goodputLoad(g), g.GoodputCapacityNote)
 		}
 		fmt.Fprintln(w, "The capacity below is by speed alone, however long requests wait.")
 	}
@@ -146,4 +146,14 @@ func writeCapacity(w io.Writer, g *analysis.Group) {
 		fmt.Fprintf(w, "For this workload and a target of %g tokens/s, set:\n", g.TargetTPS)
 	}
 	fmt.Fprintf(w, "TPSPROXY_CAPACITY_TPS=%.0f\n", max(*g.CapacityTPS, 1))
+}
+
+// goodputLoad is the load of the step that gave the goodput capacity.
+func goodputLoad(g *analysis.Group) string {
+	for _, l := range g.ByConcurrency {
+		if l.Rate > 0 && l.Good() && l.AggregateTPS == *g.GoodputCapacityTPS {
+			return format.Plain(l.Rate) + " requests/s"
+		}
+	}
+	return fmt.Sprint("concurrency ", g.GoodputCapacityConcurrency)
 }

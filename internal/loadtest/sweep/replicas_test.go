@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"math"
@@ -183,4 +184,16 @@ func TestTheSearchForReplicas(t *testing.T) {
 			within(t, fmt.Sprintf("the count for %v a second, limit %v,", rate, limit), float64(f.enough(good.Rate)), truth, 1.03*truth)
 		}
 	}
+}
+
+func TestReadingTheRecordsCanBeInterrupted(t *testing.T) {
+	simulated(t, "a pipe that does not end", func(t *testing.T) {
+		pipe, writer := io.Pipe()
+		defer writer.Close()
+		ctx, cancel := context.WithTimeout(t.Context(), time.Second)
+		defer cancel()
+		if r := sweepOf(ctx, t, replica(nil), Config{Like: "-", Stdin: pipe}); !errors.Is(r.err, errInterrupted) {
+			t.Errorf("the error is %v", r.err)
+		}
+	})
 }

@@ -34,7 +34,7 @@ func TestAStepWithFailuresIsNotTheCapacity(t *testing.T) {
 func TestTheGoodputCapacityLeadsWhereItDiffers(t *testing.T) {
 	simulated(t, "a queue", func(t *testing.T) {
 		r := sweepOf(t.Context(), t, queueingEngine(2), Config{Concurrency: []int{1, 12}, Duration: 10 * time.Second})
-		r.says(t, "TTFT over target", "Goodput capacity is 11.0 tokens/s, with 1 at once", "speed alone", "TPSPROXY_CAPACITY_TPS=22\n")
+		r.says(t, "TTFT over target", "Goodput capacity is 11.0 tokens/s, at concurrency 1", "speed alone", "TPSPROXY_CAPACITY_TPS=22\n")
 	})
 	simulated(t, "no queue", func(t *testing.T) {
 		r := sweepOf(t.Context(), t, queueingEngine(2), Config{Duration: 10 * time.Second})

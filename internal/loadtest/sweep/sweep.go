@@ -94,9 +94,9 @@ func Run(ctx context.Context, cfg Config) error {
 
 func runOver(ctx context.Context, cfg Config, transport http.RoundTripper, baseURL string) error {
 	r := &run{Config: cfg}
-	like, err := r.readLike()
+	like, err := r.readLike(ctx)
 	if err != nil {
-		return config.Usagef("-like: %w", err)
+		return err
 	}
 	if cfg.Records != "" {
 		lost := func(err error) { fmt.Fprintln(cfg.Stderr, "tpsproxy: a record was lost:", err) }
