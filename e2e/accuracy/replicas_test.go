@@ -62,9 +62,9 @@ func dealOut(b *testing.B, urls []string, rate float64, length time.Duration) (s
 func BenchmarkReplicas(b *testing.B) {
 	const scale, targetTPS, targetTTFT = 4, 50, 500 * time.Millisecond
 	p := rig.StartProxy(b, rig.Binary(b), "-upstream", startReplica(b, nil))
-	p.AwaitRecords(b, dealOut(b, []string{p.URL}, 10, 30*time.Second))
+	p.AwaitRecords(b, dealOut(b, []string{p.URL}, 10, 20*time.Second))
 	answer := runSweep(b, "-upstream", startReplica(b, nil), "-like", p.RecordsFile, "-scale", fmt.Sprint(scale),
-		"-target-tps", fmt.Sprint(targetTPS), "-target-ttft", targetTTFT.String(), "-warmup", "2s", "-duration", "10s").Replicas
+		"-target-tps", fmt.Sprint(targetTPS), "-target-ttft", targetTTFT.String(), "-warmup", "1s", "-duration", "2s").Replicas
 	if answer.Count == nil || *answer.Count < 2 || answer.TooFew != *answer.Count-1 {
 		b.Fatalf("the answer is %q, want two or more replicas, and that one fewer would miss", answer.Sentences())
 	}
@@ -86,7 +86,7 @@ func BenchmarkReplicas(b *testing.B) {
 				}
 			}))
 		}
-		sent := dealOut(b, urls, answer.Rate, 45*time.Second)
+		sent := dealOut(b, urls, answer.Rate, 30*time.Second)
 		mu.Lock()
 		defer mu.Unlock()
 		return 100 * max(slow, late) / float64(sent)

@@ -8,13 +8,13 @@ import (
 )
 
 const (
-	// minArrivals is the requests on which a rate is judged. If none of so many misses,
-	// under 5% do, with a confidence of 95%.
+	// minArrivals is the requests on which the search tries a rate.
 	minArrivals = 60
 	// maxStretch is how many times longer than -duration a step may be made to hold them.
 	maxStretch = 10
-	// recheckLength is how many times longer a rate is run the second time.
-	recheckLength = 3
+	// recheckLength is how many times longer a rate is run the second time, up to maxRecheck
+	// times -duration. Near an engine's limit, misses come in rare spells that a short step escapes.
+	recheckLength, maxRecheck = 20, 40
 )
 
 // A fleet is replicas that share a rate of arrivals. Requests that are dealt out at random
@@ -49,9 +49,9 @@ func (f fleet) next(levels []analysis.Level, steps []analysis.Step) plan {
 	case good == nil:
 		return plan{}
 	case once(good):
-		return plan{rate: good.Rate, length: recheckLength * f.length(good.Rate)}
+		return plan{rate: good.Rate, length: f.recheck(good.Rate)}
 	case bad != nil && f.enough(good.Rate) > 1 && once(bad) && !farOff(*bad):
-		return plan{rate: bad.Rate, length: recheckLength * f.length(bad.Rate)}
+		return plan{rate: bad.Rate, length: f.recheck(bad.Rate)}
 	}
 	return plan{}
 }
@@ -60,9 +60,15 @@ func (f fleet) length(rate float64) time.Duration {
 	return max(f.duration, time.Duration(minArrivals/rate*float64(time.Second)))
 }
 
+func (f fleet) recheck(rate float64) time.Duration {
+	return min(recheckLength*f.length(rate), maxRecheck*f.duration)
+}
+
 // farOff reports whether most of a level's requests missed in one way.
-func farOff(l analysis.Level) bool {
-	return 2*max(l.Speed.Missed, l.Wait.Missed, l.Gap.Missed, l.Failed+l.Abandoned) > l.Requests
+func farOff(l analysis.Level) bool { return 2*mostMissed(l) > l.Requests }
+
+func mostMissed(l analysis.Level) int {
+	return max(l.Speed.Missed, l.Wait.Missed, l.Gap.Missed, l.Failed+l.Abandoned)
 }
 
 // nextRate returns the share of some number of replicas, or 0 if there is none left to try.

@@ -55,6 +55,7 @@ func (r *run) takeTraffic(like *analysis.Dataset) error {
 		return config.Usagef("-scale: the records show no peak, which takes %d requests with a time, over a second or more", analysis.MinPeakRequests)
 	}
 	r.traffic, r.InputTokens, r.OutputTokens = t, int(math.Round(t.Mean.InputTokens)), int(math.Round(t.Mean.OutputTokens))
+	r.deck = r.newDeck()
 	fmt.Fprintf(r.Stderr, "Sizes are drawn from %s for %s: on average %s.\n",
 		format.Counted(t.Mean.Requests, "request"), format.Printable(t.Model), report.DescribeSize(t.Mean))
 	return nil

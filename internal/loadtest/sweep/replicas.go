@@ -11,6 +11,9 @@ import (
 	"github.com/tpsproxy/tpsproxy/internal/ui/report"
 )
 
+// A count rests on a rate that was run for minRequests, and for minRounds times the length of one.
+const minRequests, minRounds = 300, 20
+
 // replicas answers -scale. It gives no count that the steps do not bear out.
 func (r *run) replicas(g *analysis.Group, interrupted bool) *report.Replicas {
 	f := r.fleet()
@@ -32,12 +35,13 @@ func (r *run) replicas(g *analysis.Group, interrupted bool) *report.Replicas {
 		answer.Note = "more of each prompt was cached than in the records"
 	case g.InputTokens != nil && g.InputTokens.Mean < r.traffic.Mean.InputTokens/2:
 		answer.Note = "the prompts were under half as long as those of the records"
-	case good.Requests < minArrivals:
-		answer.Note = fmt.Sprintf("a rate is judged on %d requests or more, and the best had %d: raise -duration", minArrivals, good.Requests)
-	case 3*float64(good.Concurrency) > good.Rate*good.Seconds:
-		answer.Note = "a request lasts over a third of a step, so the load never settled: raise -duration and -warmup"
+	case good.Requests < minRequests:
+		answer.Note = fmt.Sprintf("a count must rest on %d requests or more, and the best rate had %d: raise -duration", minRequests, good.Requests)
+	case good.Rate*good.Seconds < minRounds*float64(good.Concurrency):
+		answer.Note = fmt.Sprintf("the best rate ran for under %d times the length of a request, so its load may not have settled: raise -duration", minRounds)
 	default:
 		answer.Count, answer.RatePerReplica = new(f.enough(good.Rate)), new(analysis.Round(good.Rate))
+		answer.MissedShare = analysis.Ratio(mostMissed(*good), good.Requests)
 		if bad != nil && !slices.ContainsFunc(r.late, func(l lateness) bool { return l.rate == bad.Rate }) {
 			answer.MissedRate, answer.TooFew = new(analysis.Round(bad.Rate)), f.tooFew(bad.Rate)
 			answer.Note = strings.Join(faults(*bad), " and ")

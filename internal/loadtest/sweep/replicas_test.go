@@ -46,9 +46,9 @@ func replica(onReply func(sim.Truth)) *sim.Engine {
 	})
 }
 
-// missedShare deals five minutes of mixed traffic out to so many engines at random, and returns
+// missedShare deals mixed traffic out to so many engines at random, and returns
 // the share that missed a target by their own clocks. It uses nothing of the sweep.
-func missedShare(replicas int, rate float64) float64 {
+func missedShare(replicas int, rate float64, length time.Duration) float64 {
 	var (
 		mu             sync.Mutex
 		missed, served float64
@@ -65,7 +65,7 @@ func missedShare(replicas int, rate float64) float64 {
 		}))
 	}
 	random := rand.New(rand.NewPCG(3, 4))
-	for end := time.Now().Add(5 * time.Minute); time.Now().Before(end); <-time.After(time.Duration(random.ExpFloat64() / rate * 1e9)) {
+	for end := time.Now().Add(length); time.Now().Before(end); <-time.After(time.Duration(random.ExpFloat64() / rate * 1e9)) {
 		size, engine := mixed[random.IntN(len(mixed))], engines[random.IntN(replicas)]
 		body := fmt.Sprintf(`{"stream":true,"max_tokens":%d,"messages":[{"role":"system","content":%q},{"role":"user","content":%q}]}`,
 			size.Output, strings.Repeat("a ", int(size.Cached)), strings.Repeat("a ", int(size.Input-size.Cached)))
@@ -77,14 +77,15 @@ func missedShare(replicas int, rate float64) float64 {
 	return missed / served
 }
 
+// Two engines would get 3.5 a second each, which a step of a minute or two can survive by chance.
 func TestTheReplicaCountHoldsWhenThatManyRun(t *testing.T) {
-	simulated(t, "4 times the peak", func(t *testing.T) {
-		r := sweepOf(t.Context(), t, replica(nil), like(Config{Scale: 4, Seed: 1}))
+	simulated(t, "3.5 times the peak", func(t *testing.T) {
+		r := sweepOf(t.Context(), t, replica(nil), like(Config{Scale: 3.5, Seed: 1}))
 		r.says(t, "TPSPROXY_CAPACITY_TPS=", "3 replicas meet both targets", "and 2 would not",
-			"8 requests/s: 4 times the records' peak of 2, over their busiest minute", "One replica met the targets at 2.67", "240 records", "even balancing")
+			"7 requests/s: 3.5 times the records' peak of 2, over their busiest minute", "One replica met the targets at 2.33", "240 records", "even balancing")
 		r.omits(t, "Warning")
-		within(t, "the share that so many miss", missedShare(*r.Replicas.Count, 8), 0, .05)
-		within(t, "the share that one fewer miss", missedShare(*r.Replicas.Count-1, 8), .06, 1)
+		within(t, "the share that so many miss", missedShare(*r.Replicas.Count, 7, 10*time.Minute), 0, .05)
+		within(t, "the share that one fewer miss", missedShare(*r.Replicas.Count-1, 7, 10*time.Minute), .06, 1)
 	})
 }
 
@@ -112,10 +113,10 @@ func TestSizesAreDrawnTogether(t *testing.T) {
 		}), like(Config{Concurrency: []int{1}, Duration: 70 * time.Second}))
 		const probes = 9
 		counts := map[analysis.Size]int{}
-		for _, size := range got[probes:][:deckSize] {
+		for _, size := range got[probes:][:usersDeck] {
 			counts[size]++
 		}
-		if counts[mixed[0]] != deckSize/2 || counts[mixed[2]] != deckSize/4 || counts[mixed[3]] != deckSize/4 {
+		if counts[mixed[0]] != usersDeck/2 || counts[mixed[2]] != usersDeck/4 || counts[mixed[3]] != usersDeck/4 {
 			t.Errorf("the sizes are %v", counts)
 		}
 		if primed := prefixes[1]; slices.ContainsFunc(prefixes, func(p string) bool { return !strings.HasPrefix(primed, p) }) {
@@ -147,8 +148,8 @@ func TestNoReplicaCountWithoutGrounds(t *testing.T) {
 		"even at 0.2 requests/s, P95 TTFT missed": {engineOf(50), Config{}, time.Hour},
 		"the replies were shorter":                {rewriting(`"max_tokens":20`, `"max_tokens":6`), Config{Rates: []float64{2}}, time.Hour},
 		"more of each prompt was cached":          {rewriting(`"user"`, `"system"`), Config{Rates: []float64{2}}, time.Hour},
-		"a rate is judged on 60 requests":         {engineOf(500), Config{Rates: []float64{1}}, time.Hour},
-		"a request lasts over a third of a step":  {engineOf(500), Config{Rates: []float64{30}, Warmup: time.Second, Duration: 2 * time.Second}, time.Hour},
+		"a count must rest on 300 requests":       {engineOf(500), Config{Rates: []float64{1}}, time.Hour},
+		"the best rate ran for under 20 times":    {engineOf(500), Config{Rates: []float64{30}, Warmup: time.Second, Duration: 10 * time.Second}, time.Hour},
 		"the sweep was interrupted":               {engineOf(500), Config{}, time.Minute},
 	} {
 		simulated(t, why, func(t *testing.T) {

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"math"
 	"math/rand/v2"
+	"sync"
 
 	"github.com/tpsproxy/tpsproxy/internal/analysis"
 	"github.com/tpsproxy/tpsproxy/internal/loadtest/load"
@@ -21,7 +22,7 @@ func (r *run) nextRequest() load.Request {
 	if r.traffic == nil {
 		return r.request(0, r.words, r.OutputTokens)
 	}
-	size := draw(r.traffic.Sizes, r.Seed, r.drawn.Add(1)-1)
+	size := r.deck.draw()
 	shared, beyond := r.wordsIn(float64(size.Cached)), float64(int(size.Input)-r.InputTokens)
 	if shared > 0 {
 		beyond -= r.systemTokens
@@ -48,16 +49,36 @@ func (r *run) request(sharedWords, words, outputTokens int) load.Request {
 	return request
 }
 
-// deckSize is how many draws in a row cover the whole range of sizes.
-const deckSize = 64
+// So many draws in a row cover the whole range of sizes. Users get a small deck, so that a
+// short step has its share of large requests. Arrivals get a large one, since a run of large
+// requests is what makes a queue, and a small deck would have too few such runs.
+const usersDeck, arrivalsDeck = 64, 2048
 
-// draw returns the nth size from a sorted list. A deck has one from each equal part of the
-// list, shuffled, so that even a short step has its share of the large requests.
-func draw(sizes []analysis.Size, seed, n uint64) analysis.Size {
-	deck := rand.New(rand.NewPCG(seed, sizeStream+n/deckSize))
-	part := deck.Perm(deckSize)[n%deckSize]
-	for range part {
-		deck.Uint64() // each part has its own place within it
+// A deck has one size from each equal part of a sorted list, shuffled.
+type deck struct {
+	mu     sync.Mutex
+	random *rand.Rand
+	sizes  []analysis.Size
+	length int
+	left   []int // the parts that have not been drawn
+}
+
+func (r *run) newDeck() *deck {
+	d := &deck{random: rand.New(rand.NewPCG(r.Seed, sizeStream)), sizes: r.traffic.Sizes, length: usersDeck}
+	if r.Scale > 0 || len(r.Rates) > 0 {
+		d.length = arrivalsDeck
 	}
-	return sizes[(part*len(sizes)+deck.IntN(len(sizes)))/deckSize]
+	return d
+}
+
+func (d *deck) draw() analysis.Size {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if len(d.left) == 0 {
+		d.left = d.random.Perm(d.length)
+	}
+	part := int64(d.left[0])
+	d.left = d.left[1:]
+	n := int64(len(d.sizes))
+	return d.sizes[(part*n+d.random.Int64N(n))/int64(d.length)]
 }

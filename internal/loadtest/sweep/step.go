@@ -2,6 +2,7 @@ package sweep
 
 import (
 	"context"
+	"fmt"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -34,6 +35,9 @@ func (s *liveStep) fail(err error) { s.failure.CompareAndSwap(nil, &err) }
 // over, so that they have true counts and ran at full load throughout. That
 // takes at most as long again, or as long as it takes to tell a hang.
 func (r *run) step(ctx context.Context, p plan) bool {
+	if p.length >= 2*r.Duration {
+		fmt.Fprintf(r.Stderr, "The next step is measured for %s, to have enough requests.\n", p.length.Round(time.Second))
+	}
 	from := r.Now().Add(r.Warmup)
 	patience := patienceFor(r.Meter.Targets(r.Model), p.length)
 	r.cutOffs.reset(patience)

@@ -67,14 +67,14 @@ type run struct {
 	// Set by prepare.
 	ignoreEOS, newLimitName bool
 	traffic                 *analysis.Traffic // nil without Like
+	deck                    *deck             // of its sizes
 	// A prompt of InputTokens has so many words. A system prompt adds systemTokens
 	// to those of its own words.
 	words                       int
 	tokensPerWord, systemTokens float64
 
 	sent     atomic.Uint64
-	drawn    atomic.Uint64 // sizes from traffic
-	stepping atomic.Bool   // records are the steps', not the probes'
+	stepping atomic.Bool // records are the steps', not the probes'
 	probed   atomic.Pointer[meter.Record]
 	cutOffs  cutOffs
 	replies  replySizes

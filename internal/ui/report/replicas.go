@@ -25,6 +25,8 @@ type Replicas struct {
 	// One engine met the targets at every rate tried up to RatePerReplica, and not at MissedRate.
 	RatePerReplica *float64 `json:"rate_per_replica"`
 	MissedRate     *float64 `json:"missed_rate"`
+	// MissedShare is the most requests that missed in any one way at RatePerReplica.
+	MissedShare *float64 `json:"missed_share"`
 
 	TargetTPS         float64  `json:"target_tps"`
 	TargetTTFTSeconds float64  `json:"target_ttft_s"`
@@ -50,6 +52,9 @@ func (r *Replicas) Sentences() []string {
 	}, r.Caveats...)
 }
 
+// closeCall is the share of misses from which another run could well have had over 5%.
+const closeCall = 0.02
+
 func (r *Replicas) answer() string {
 	meet, which := "meet", "both"
 	if *r.Count == 1 {
@@ -64,7 +69,11 @@ func (r *Replicas) answer() string {
 		answer += fmt.Sprintf(", and %s would not", format.Count(r.TooFew))
 	}
 	if r.TooFew < *r.Count-1 {
-		return answer + fmt.Sprintf(". Whether %s would was not measured.", format.Count(*r.Count-1))
+		answer += fmt.Sprintf(". Whether %s would was not measured", format.Count(*r.Count-1))
+	}
+	if *r.MissedShare > closeCall {
+		answer += fmt.Sprintf(". It is close: %s of requests missed, where 5%% may, so %s is the safe choice",
+			format.Percent(*r.MissedShare), format.Count(*r.Count+1))
 	}
 	return answer + "."
 }
