@@ -45,6 +45,7 @@ func (r *run) replicas(g *analysis.Group, interrupted bool) *report.Replicas {
 		if bad != nil && !slices.ContainsFunc(r.late, func(l lateness) bool { return l.rate == bad.Rate }) {
 			answer.MissedRate, answer.TooFew = new(analysis.Round(bad.Rate)), f.tooFew(bad.Rate)
 			answer.Note = strings.Join(faults(*bad), " and ")
+			answer.Narrowly = !bad.Growing && !bad.Hung && 10*mostMissed(*bad) < bad.Requests
 		}
 	}
 	return answer

@@ -15,8 +15,10 @@ type Replicas struct {
 	// what went wrong at MissedRate.
 	Count *int   `json:"count"`
 	Note  string `json:"note,omitempty"`
-	// TooFew is the most replicas that are known to miss.
-	TooFew int `json:"too_few"`
+	// TooFew is the most replicas that are known to miss, and Narrowly is set if another
+	// run could well have found that they do not.
+	TooFew   int  `json:"too_few"`
+	Narrowly bool `json:"too_few_narrowly"`
 
 	// Rate is Scale times that of the Peak.
 	Scale float64       `json:"scale"`
@@ -65,7 +67,9 @@ func (r *Replicas) answer() string {
 		which, targets = "all three", targets+", gap "+format.Seconds(*r.TargetGapSeconds)
 	}
 	answer := fmt.Sprintf("%s %s %s targets (%s)", format.Counted(*r.Count, "replica"), meet, which, targets)
-	if r.TooFew > 0 {
+	if r.TooFew > 0 && r.Narrowly {
+		answer += fmt.Sprintf(", and %s only just missed", format.Count(r.TooFew))
+	} else if r.TooFew > 0 {
 		answer += fmt.Sprintf(", and %s would not", format.Count(r.TooFew))
 	}
 	if r.TooFew < *r.Count-1 {

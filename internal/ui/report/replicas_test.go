@@ -13,7 +13,8 @@ func TestAReplicaCountClaimsOnlyWhatWasMeasured(t *testing.T) {
 		"5 replicas meet both targets" + targets + ", and 2 would not. Whether 4 would was not measured.": {Count: new(5), TooFew: 2, MissedShare: new(0.0)},
 		", and 1 would not. It is close: 4% of requests missed, where 5% may, so 3 is the safe choice.":   {Count: new(2), TooFew: 1, MissedShare: new(.04)},
 		"meets all three targets (P5 speed 10 tokens/s, P95 TTFT 2 s, gap 1 s).":                          {Count: new(1), MissedShare: new(0.0), TargetGapSeconds: new(1.0)},
-		"No number of replicas can be given: the engine hung.":                                            {Note: "the engine hung"},
+		", and 2 only just missed.":                            {Count: new(3), TooFew: 2, Narrowly: true, MissedShare: new(0.0)},
+		"No number of replicas can be given: the engine hung.": {Note: "the engine hung"},
 	} {
 		r.TargetTPS, r.TargetTTFTSeconds, r.RatePerReplica = 10, 2, new(1.0)
 		if got := r.Sentences()[0]; !strings.HasSuffix(got, want) {
