@@ -63,7 +63,7 @@ func (ds *Dataset) Analyze(o Options) ([]*Group, error) {
 		return nil, ds.nothingIn(all)
 	}
 	for _, s := range o.Steps {
-		if s.Concurrency < 1 || !s.To.After(s.From) {
+		if s.Concurrency < 1 && s.Rate <= 0 || !s.To.After(s.From) {
 			return nil, fmt.Errorf("the step at concurrency %d needs a concurrency and a length above zero", s.Concurrency)
 		}
 	}
