@@ -86,7 +86,7 @@ func parseSweepFlags(cfg *sweep.Config, p *process, args []string) error {
 		cfg.Prompts, err = sweep.ReadPrompts(path)
 		return err
 	})
-	flags.Var(&cfg.Format, "format", "the report's `format`: text, json or html")
+	flags.Var(&cfg.Format, "format", "the report's `format`: text, json, csv or html")
 	flags.StringVar(&cfg.Records, "records", "", "a `file` to append the records to")
 	flags.StringVar(&cfg.Note, "note", "", "`text` for the report, such as the hardware and quantization")
 	if err := parseFlags(flags, args, p, func(w io.Writer) {

@@ -54,6 +54,15 @@ func (r *Replicas) Sentences() []string {
 	}, r.Caveats...)
 }
 
+func (r *Replicas) section() section {
+	sentences := r.Sentences()
+	s := section{Title: "Replicas", Lead: []sentence{{Text: sentences[0]}}, Caveats: r.Caveats}
+	for _, ground := range sentences[1 : len(sentences)-len(r.Caveats)] {
+		s.Lead = append(s.Lead, sentence{ground, "soft"})
+	}
+	return s
+}
+
 // closeCall is the share of misses from which another run could well have had over 5%.
 const closeCall = 0.02
 

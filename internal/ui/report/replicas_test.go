@@ -22,3 +22,16 @@ func TestAReplicaCountClaimsOnlyWhatWasMeasured(t *testing.T) {
 		}
 	}
 }
+
+func TestThePageOpensWithTheReplicaCount(t *testing.T) {
+	r := Report{Replicas: &Replicas{Count: new(3), MissedShare: new(0.0), RatePerReplica: new(1.0), Caveats: []string{"It leaves out <others>."}}}
+	var page strings.Builder
+	if err := r.Write(&page, HTML); err != nil {
+		t.Fatal(err)
+	}
+	for _, want := range []string{"3 replicas meet both targets", "even balancing", "It leaves out &lt;others&gt;."} {
+		if n := strings.Count(page.String(), want); n != 1 {
+			t.Errorf("the page has %q %d times", want, n)
+		}
+	}
+}

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 	"strings"
 )
 
@@ -41,7 +42,11 @@ func (r *Report) Write(w io.Writer, f Format) error {
 	case CSV:
 		err = r.writeCSV(&out)
 	case HTML:
-		err = page.Execute(&out, r.view())
+		v := r.view()
+		if r.Replicas != nil { // in text, these are the sweep's closing lines
+			v.Sections = slices.Insert(v.Sections, 0, r.Replicas.section())
+		}
+		err = page.Execute(&out, v)
 	default:
 		writeText(&out, r.view())
 	}
