@@ -166,18 +166,18 @@ func (ds *Dataset) Len() int {
 	return len(all)
 }
 
-// A Size is what a dataset's memory depends on.
-type Size struct {
+// A Footprint is what a dataset's memory depends on.
+type Footprint struct {
 	// A series is one instance, upstream, model, fingerprint and value of the labels in By.
 	// NameBytes is the length of those names.
 	Records, Series, NameBytes int
 }
 
-// Size returns how much has been added.
-func (ds *Dataset) Size() Size {
+// Footprint returns how much has been added.
+func (ds *Dataset) Footprint() Footprint {
 	ds.mu.Lock()
 	defer ds.mu.Unlock()
-	return Size{len(ds.samples), len(ds.series), ds.nameBytes}
+	return Footprint{len(ds.samples), len(ds.series), ds.nameBytes}
 }
 
 // LabelNames returns, sorted, each label in By that a record had. If a record lacked one,

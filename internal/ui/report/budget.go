@@ -38,7 +38,7 @@ func newBudget() budget {
 
 // check refuses a dataset that has grown too large after so many records were read.
 func (b budget) check(read int, data *analysis.Dataset) error {
-	size := data.Size()
+	size := data.Footprint()
 	if size.Series > maxSeries {
 		return fmt.Errorf("the records have over %s combinations of %s, which is the limit: %s",
 			format.Count(maxSeries), strings.Join(append([]string{"instance, upstream, model, fingerprint"}, data.By...), ", "), advice(data))
