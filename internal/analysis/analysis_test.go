@@ -129,9 +129,9 @@ func TestThroughputByHand(t *testing.T) {
 func TestTargetsComeFromTheCallerThenTheRecordThenTheDefault(t *testing.T) {
 	own := request(0, 1, 30, func(r *meter.Record) { r.TargetTPS, r.TargetTTFTSeconds, r.TargetGapSeconds = 50, 0.5, 3 })
 	for _, c := range []struct{ got, want Targets }{
-		{Targets{TPS: 25, Gap: 1}.For(own), Targets{25, 0.5, 1}},
-		{Targets{}.For(own), Targets{50, 0.5, 3}},
-		{Targets{}.For(request(0, 1, 30)), Targets{10, 2, 0}},
+		{Targets{TPS: 25, Gap: 1}.For(own), Targets{TPS: 25, TTFT: 0.5, Gap: 1}},
+		{Targets{}.For(own), Targets{TPS: 50, TTFT: 0.5, Gap: 3}},
+		{Targets{}.For(request(0, 1, 30)), Targets{TPS: 10, TTFT: 2, Gap: 0}},
 	} {
 		if c.got != c.want {
 			t.Errorf("got %v, want %v", c.got, c.want)

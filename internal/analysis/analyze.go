@@ -122,7 +122,7 @@ func (o *Options) inWindow(s *Sample) bool {
 }
 
 func (o *Options) targets() Targets {
-	return Targets{TPS: float32(o.TargetTPS), TTFT: float32(o.TargetTTFT.Seconds()), Gap: float32(o.TargetGap.Seconds())}
+	return Targets{float32(o.TargetTPS), float32(o.TargetTTFT.Seconds()), float32(o.TargetGap.Seconds()), len(o.Steps) > 0}
 }
 
 func (o *Options) cold(s *Sample) bool { return s.Cold(o.ColdStart) }

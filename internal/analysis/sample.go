@@ -26,7 +26,7 @@ type Sample struct {
 	OutputTPS, DecodeTPS, PromptTPS float32
 	Input, Cached, Output           float32
 	Concurrency                     float32
-	targets                         Targets
+	targets                         ownTargets
 
 	// Series numbers the instance, upstream, model, labels and fingerprint within a [Dataset].
 	Series uint32
@@ -39,6 +39,9 @@ type Sample struct {
 	slowCause, waitCause          uint8
 	flags                         Flag
 }
+
+// ownTargets are the [Targets] that the proxy judged a request by.
+type ownTargets struct{ TPS, TTFT, Gap float32 }
 
 // A Flag is one yes-or-no fact about a request.
 type Flag uint8
@@ -91,7 +94,7 @@ func SampleOf(r *meter.Record) Sample {
 		OutputTPS: number(r.OutputTPS), DecodeTPS: number(r.DecodeTPS), PromptTPS: number(r.PromptTPS),
 		Input: number(r.InputTokens), Cached: number(r.CachedTokens), Output: number(r.OutputTokens),
 		Concurrency: number(r.Concurrency), MaxGap: number(r.MaxGapSeconds), culpritInput: unknown,
-		targets:   Targets{float32(r.TargetTPS), float32(r.TargetTTFTSeconds), float32(r.TargetGapSeconds)},
+		targets:   ownTargets{float32(r.TargetTPS), float32(r.TargetTTFTSeconds), float32(r.TargetGapSeconds)},
 		slowCause: index(slowCauses, string(r.SlowCause)), waitCause: index(waitCauses, string(r.WaitCause)),
 		outcome: index(outcomes, outcome), noRate: index(noRates, r.NoRate),
 		promptSource: index(promptSources, r.PromptRateSource),

@@ -42,7 +42,7 @@ func StepLevels(samples []*Sample, steps []Step, t Targets) []Level {
 // Levels describes the steps of a load test, without analysing anything else.
 func (ds *Dataset) Levels(steps []Step) []Level {
 	all, _ := ds.snapshot()
-	return StepLevels(Where(all, func(s *Sample) bool { return !s.Cold(DefaultColdStart) }), steps, Targets{})
+	return StepLevels(Where(all, func(s *Sample) bool { return !s.Cold(DefaultColdStart) }), steps, Targets{loadTest: true})
 }
 
 // maxStuckShare is how much of its requests' time a level may lose to abandoned ones. Their

@@ -9,7 +9,11 @@ import (
 
 // Targets are a speed, and in seconds a time to the first token and a longest gap. In
 // a method's receiver, a field that is not zero overrides each request's own target.
-type Targets struct{ TPS, TTFT, Gap float32 }
+type Targets struct {
+	TPS, TTFT, Gap float32
+	// loadTest is set if a shutdown means only that a step's end cut the request short.
+	loadTest bool
+}
 
 // For returns the targets that a request is judged by. Gap is zero if it has none.
 func (t Targets) For(s *Sample) Targets {
@@ -61,7 +65,8 @@ func (t Targets) missed(s *Sample) bool { return t.misses(s) != 0 }
 // its first output past the TTFT target, or inside its stream past the gap target, or else the
 // TTFT target. A reader who stops a flowing reply has not abandoned it.
 func (t Targets) Abandoned(s *Sample) bool {
-	if s.Outcome() != meter.OutcomeClientAbort || s.NoRate() == meter.NoRateUnmeasured {
+	givenUp := s.Outcome() == meter.OutcomeClientAbort || s.Outcome() == meter.OutcomeShutdown && !t.loadTest
+	if !givenUp || s.NoRate() == meter.NoRateUnmeasured {
 		return false
 	}
 	t = t.For(s)
