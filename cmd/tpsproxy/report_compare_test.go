@@ -28,6 +28,8 @@ func TestTheRunIsNotItsOwnBaseline(t *testing.T) {
 	if status != 1 {
 		t.Errorf("status %d", status)
 	}
+	requireSaid(t, mustReport(t, "-baseline", file, "-since", "2026-03-01 11:00", "-until", "2026-03-01 12:02", file),
+		"Speed P50, tokens/s 50.0 6.00 -88.0%", "leaves out 12 of its records, which are this run's own, and the 48 after them")
 	requireSaid(t, mustReport(t, "-baseline", file, file), "which hides any change")
 	if status, _, complaint := tryReport("-baseline", file, "-since", "2026-03-01", file); status != 1 || !strings.Contains(complaint, "no record from outside") {
 		t.Errorf("with nothing before the window: status %d, %s", status, complaint)
@@ -37,11 +39,12 @@ func TestTheRunIsNotItsOwnBaseline(t *testing.T) {
 func TestRequestsThatWereNotServedLeadAndRegress(t *testing.T) {
 	good := spell(12, 20, served(50, 1, ""))
 	for name, c := range map[string]struct{ members, problem string }{
-		"hung":              {`"model":"m","outcome":"client_abort","duration_s":60`, "10 hung or waited until given up"},
-		"hung, of no model": {`"model":"unknown","outcome":"client_abort","duration_s":60`, "10 hung or waited until given up"},
-		"froze":             {served(50, 1, "") + `,"outcome":"client_abort","max_gap_s":60`, "10 hung or waited until given up"},
-		"502":               {`"model":"m","outcome":"upstream_error","status":502,"duration_s":0.01`, "10 failed (10 upstream_error)"},
-		"502, of no model":  {`"model":"unknown","outcome":"upstream_error","status":502,"duration_s":0.01`, "10 failed (10 upstream_error)"},
+		"hung":                 {`"model":"m","outcome":"client_abort","duration_s":60`, "10 hung or waited until given up"},
+		"hung, of no model":    {`"model":"unknown","outcome":"client_abort","duration_s":60`, "10 hung or waited until given up"},
+		"hung until a restart": {`"model":"m","outcome":"shutdown","duration_s":60`, "10 hung or waited until given up"},
+		"froze":                {served(50, 1, "") + `,"outcome":"client_abort","max_gap_s":60`, "10 hung or waited until given up"},
+		"502":                  {`"model":"m","outcome":"upstream_error","status":502,"duration_s":0.01`, "10 failed (10 upstream_error)"},
+		"502, of no model":     {`"model":"unknown","outcome":"upstream_error","status":502,"duration_s":0.01`, "10 failed (10 upstream_error)"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			run := reportFile(t, good+spell(13, 10, c.members))
@@ -61,6 +64,44 @@ func TestRequestsThatWereNotServedLeadAndRegress(t *testing.T) {
 	if text := mustReport(t, reportFile(t, good+stopped+rare)); strings.Contains(text, "Problem") || strings.Contains(text, "Not served") {
 		t.Errorf("readers who stopped a reply, and one failure in 131, lead the report:\n%s", text)
 	}
+}
+
+func TestTheGateLetsNoWorseRunPass(t *testing.T) {
+	const (
+		nameless   = `"model":"unknown","outcome":"upstream_error","status":502,"duration_s":0.01`
+		unstreamed = `"model":"m","outcome":"ok","streamed":false,"output_tokens":100,"duration_s":`
+		embedding  = `"model":"m","endpoint":"embeddings","outcome":"ok","input_tokens":100,"duration_s":`
+	)
+	named := func(model string, speed float64) string { return served(speed, 1, "") + `,"model":"` + model + `"` }
+	small := named("small", 50) + `,"upstream":"cpu"`
+	for name, c := range map[string]struct{ before, after, complaint string }{
+		"failures of no model in both": {
+			spell(10, 200, served(50, 1, "")) + spell(11, 1, nameless), spell(12, 100, served(50, 1, "")) + spell(13, 100, nameless),
+			"served_share of all models went from 99.5% to 50%",
+		},
+		"a new name beside failures": {
+			spell(10, 40, named("q8", 50)) + spell(11, 1, nameless), spell(12, 40, named("q4", 12)) + spell(13, 1, nameless),
+			"output_tps.p50 of q4 went from 50.0 to 12.0",
+		},
+		"a new name beside another upstream": {
+			spell(10, 40, named("v1", 50)) + spell(11, 40, small), spell(12, 40, named("v2", 12)) + spell(13, 40, small),
+			"output_tps.p50 of v2 went from 50.0 to 12.0",
+		},
+		"only failures in common": {spell(10, 5, nameless), spell(12, 5, nameless), "nothing could be compared"},
+		"unstreamed":              {spell(10, 20, unstreamed+"2"), spell(12, 20, unstreamed+"8"), "e2e_tps.p50 of m went from 50.0 to 12.5"},
+		"embeddings":              {spell(10, 20, embedding+"1"), spell(12, 20, embedding+"3"), "duration_s.p50 of m went from 1 s to 3 s"},
+		"gaps": {
+			spell(10, 20, served(50, 1, "")+`,"target_gap_s":1,"max_gap_s":0.1`), spell(12, 20, served(50, 1, "")+`,"target_gap_s":1,"max_gap_s":1.5`),
+			"gap_met_share of m went from 100% to 0%",
+		},
+	} {
+		status, _, complaint := tryReport("-baseline", reportFile(t, c.before), "-max-regression", "5%", reportFile(t, c.after))
+		if status != 1 || !strings.Contains(complaint, c.complaint) {
+			t.Errorf("%s: status %d, %s", name, status, complaint)
+		}
+	}
+	cold := reportFile(t, spell(12, 20, served(50, 1, ""))+spell(13, 60, served(50, 1, "")+`,"load_s":1`))
+	requireSaid(t, mustReport(t, "-baseline", reportFile(t, spell(10, 20, served(50, 1, ""))), cold), "Cold starts rose from 0% to 75% of requests")
 }
 
 func TestSplitAtAnUpgrade(t *testing.T) {

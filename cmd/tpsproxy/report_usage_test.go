@@ -139,3 +139,11 @@ func TestHowLongAgo(t *testing.T) {
 		}
 	}
 }
+
+func TestARequestWithOutputAndNoInputCountIsUncounted(t *testing.T) {
+	file := reportFile(t, spell(10, 2, `"model":"m","outcome":"client_abort","output_tokens":5,"duration_s":1`)+
+		spell(11, 3, `"model":"m","outcome":"ok","input_tokens":5,"duration_s":1`)+spell(12, 4, `"model":"m","status":502,"duration_s":1`))
+	if rows := csvRows(t, mustReport(t, "-format", "csv", file)); rows[0]["uncounted"] != "5" {
+		t.Errorf("got %v", rows)
+	}
+}

@@ -141,10 +141,13 @@ func (o *Options) group(all []*Sample, names []series, by []string) (groups []*G
 			groups = append(groups, numbered[number])
 		}
 	}
+	setPeers(groups)
+	targets := o.targets()
 	for _, samples := range partition(all, engineOf, engines) {
 		attributeEngineTime(samples, func(s *Sample) uint32 { return uint32(groupOf[s.Series]) }, func(s *Sample, share EngineTime) {
 			if g := numbered[groupOf[s.Series]]; o.inWindow(s) && o.warm(s) {
 				g.addShare(s, share, len(groups))
+				g.countAmongPeers(s, share, targets)
 			}
 		})
 	}
@@ -227,6 +230,7 @@ func (o *Options) describe(g *Group) {
 	} else {
 		g.Throughput = ThroughputOf(g.Samples, targets)
 		g.ByConcurrency = g.Curve.Levels(targets)
+		g.peers.judge(g.ByConcurrency)
 	}
 	g.Limits, g.Curve.bins = LimitsOf(g.ByConcurrency), nil
 	if cold := Where(g.Samples, o.cold); len(cold) > 0 {

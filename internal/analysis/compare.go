@@ -2,6 +2,7 @@ package analysis
 
 import (
 	"maps"
+	"reflect"
 	"slices"
 )
 
@@ -10,8 +11,8 @@ type Comparison struct {
 	Pairs []Pair
 	// OnlyCurrent and OnlyBaseline are the groups that could not be paired.
 	OnlyCurrent, OnlyBaseline []*Group
-	// Served is the share of all requests that were served, if the run has a group with no pair.
-	// Requests that got no reply may have no model, and so be in such a group.
+	// Served is the share of all requests that were served, unless the only pair gives it.
+	// Requests that got no reply may have no model, and so be in a group apart.
 	Served *Change
 }
 
@@ -53,17 +54,29 @@ type metric struct {
 	trifle float64
 	// optional is set if a sound run may lack the figure.
 	optional bool
+	// atLeast is what is known of a value that the run did not reach.
+	atLeast *float64
 }
 
 const ttftTrifle = 0.01
 
 // metricsOf takes a group's warm requests in order of time.
 func metricsOf(g *Group, warm []*Sample) []metric {
-	proven := func(capacity *float64, lowerBound bool) *float64 {
+	capacity := func(name string, tps *float64, lowerBound bool) metric {
 		if lowerBound {
-			return nil
+			return metric{name: name, atLeast: tps, worse: -1, optional: true}
 		}
-		return capacity
+		return metric{name: name, value: tps, worse: -1, optional: true}
+	}
+	// Replies that have no speed, such as unstreamed ones and embeddings, must still be judged by something.
+	var endToEnd, duration, coldShare *float64
+	if g.OutputTPS == nil {
+		if endToEnd = g.EndToEndTPS.At(50); endToEnd == nil {
+			duration = g.Duration.At(50)
+		}
+	}
+	if g.ColdStarts != nil {
+		coldShare = Ratio(g.ColdStarts.Requests, g.Requests)
 	}
 	speed, ttft := distributionOf(warm, Speed), distributionOf(warm, TTFT)
 	return []metric{
@@ -72,8 +85,12 @@ func metricsOf(g *Group, warm []*Sample) []metric {
 		{name: "output_tps.p5", value: g.OutputTPS.At(5), margin: new(speed.marginAt(5)), worse: -1},
 		{name: "ttft_s.p50", value: g.TTFT.At(50), margin: new(ttft.marginAt(50)), worse: 1, trifle: ttftTrifle},
 		{name: "ttft_s.p95", value: g.TTFT.At(95), margin: new(ttft.marginAt(95)), worse: 1, trifle: ttftTrifle},
-		{name: "goodput_capacity_tps", value: proven(g.GoodputCapacityTPS, g.GoodputCapacityIsLowerBound), worse: -1, optional: true},
-		{name: "capacity_tps", value: proven(g.CapacityTPS, g.CapacityIsLowerBound), worse: -1, optional: true},
+		{name: "e2e_tps.p50", value: endToEnd, worse: -1, optional: true},
+		{name: "duration_s.p50", value: duration, worse: 1, trifle: ttftTrifle, optional: true},
+		{name: "gap_met_share", value: Ratio(g.GapObjective.Judged-g.GapObjective.Missed, g.GapObjective.Judged), worse: -1, optional: true},
+		capacity("goodput_capacity_tps", g.GoodputCapacityTPS, g.GoodputCapacityIsLowerBound),
+		capacity("capacity_tps", g.CapacityTPS, g.CapacityIsLowerBound),
+		{name: "cold_start_share", value: coldShare},
 		{name: "aggregate_tps", value: g.AggregateTPS},
 		{name: "input_tokens.p50", value: g.InputTokens.At(50)},
 		{name: "output_tokens.p50", value: g.OutputTokens.At(50)},
@@ -92,23 +109,27 @@ func servedMetric(groups []*Group) metric {
 }
 
 // Compare pairs the groups of two runs that have the same labels by upstream and model, or else
-// by model. limit is the share by which a figure may get worse. With nil, nothing regresses.
+// by model, or else as a model that was renamed. limit is the share by which a figure may get
+// worse. With nil, nothing regresses.
 func Compare(run, baseline []*Group, limit *float64) (c Comparison) {
 	partners, taken := map[*Group]*Group{}, map[*Group]bool{}
-	pairBy := func(key func(subject) subject, eligible func(*Group) bool) {
-		earlier := onlyOnes(baseline, key, func(g *Group) bool { return !taken[g] && eligible(g) })
-		for k, g := range onlyOnes(run, key, func(g *Group) bool { return !taken[g] && eligible(g) }) {
-			if b := earlier[k]; b != nil {
+	// pairBy pairs two groups that alone have a key among those that count, if they fit.
+	pairBy := func(key func(subject) subject, counts func(*Group) bool, fit func(g, b *Group) bool) {
+		earlier := onlyOnes(baseline, key, counts)
+		for k, g := range onlyOnes(run, key, counts) {
+			if b := earlier[k]; b != nil && !taken[g] && !taken[b] && fit(g, b) {
 				partners[g], taken[g], taken[b] = b, true, true
 			}
 		}
 	}
-	every := func(*Group) bool { return true }
-	pairBy(func(s subject) subject { return s }, every)
-	pairBy(func(s subject) subject { return subject{model: s.model, labels: s.labels} }, every)
-	if len(partners) == 0 { // two quantizations of a model seldom share a name
-		pairBy(func(s subject) subject { return subject{labels: s.labels} }, func(g *Group) bool { return g.Unserved() < g.Requests })
-	}
+	free, always := func(g *Group) bool { return !taken[g] }, func(_, _ *Group) bool { return true }
+	pairBy(func(s subject) subject { return s }, free, always)
+	pairBy(func(s subject) subject { return subject{model: s.model, labels: s.labels} }, free, always)
+	// Two versions or quantizations of a model seldom share a name.
+	runModels, baselineModels := modelsServed(run), modelsServed(baseline)
+	renamed := func(g, b *Group) bool { return !baselineModels[g.Model] && !runModels[b.Model] }
+	pairBy(func(s subject) subject { return subject{upstream: s.upstream, labels: s.labels} }, (*Group).ServedAny, renamed)
+	pairBy(func(s subject) subject { return subject{labels: s.labels} }, (*Group).ServedAny, renamed)
 	for _, g := range run {
 		if b := partners[g]; b != nil {
 			c.Pairs = append(c.Pairs, pair(g, b, limit))
@@ -117,10 +138,21 @@ func Compare(run, baseline []*Group, limit *float64) (c Comparison) {
 		}
 	}
 	c.OnlyBaseline = slices.DeleteFunc(slices.Clone(baseline), func(g *Group) bool { return taken[g] })
-	if len(c.OnlyCurrent) > 0 {
+	if len(c.Pairs) != 1 || len(c.OnlyCurrent)+len(c.OnlyBaseline) > 0 {
 		c.Served = new(servedMetric(run).changeFrom(servedMetric(baseline), limit))
 	}
 	return c
+}
+
+// ServedAny reports whether a request of the group was neither failed nor abandoned.
+func (g *Group) ServedAny() bool { return g.Unserved() < g.Requests }
+
+func modelsServed(groups []*Group) map[string]bool {
+	models := map[string]bool{}
+	for _, g := range groups {
+		models[g.Model] = models[g.Model] || g.ServedAny()
+	}
+	return models
 }
 
 // onlyOnes returns the eligible groups by their keys, leaving out those that share one.
@@ -148,6 +180,9 @@ func pair(g, baseline *Group, limit *float64) Pair {
 	}
 	earlier := metricsOf(baseline, before)
 	for i, m := range metricsOf(g, after) {
+		if m.name == "gap_met_share" && !reflect.DeepEqual(g.TargetGapSeconds, baseline.TargetGapSeconds) {
+			continue
+		}
 		if earlier[i].value != nil || m.value != nil {
 			p.Changes = append(p.Changes, m.changeFrom(earlier[i], limit))
 		}
@@ -170,6 +205,9 @@ func (m metric) regressed(was, is float64, limit *float64) bool {
 
 func (m metric) changeFrom(earlier metric, limit *float64) Change {
 	was, is := earlier.value, m.value
+	if earlier.atLeast != nil && is != nil && *is < *earlier.atLeast { // it fell by this much or more
+		was = earlier.atLeast
+	}
 	c := Change{Figure: m.name, Baseline: was, Current: is}
 	switch {
 	case was == nil:

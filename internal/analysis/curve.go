@@ -30,15 +30,21 @@ type work struct{ seconds, tokens float64 }
 func (w work) plus(v work) work  { return work{w.seconds + v.seconds, w.tokens + v.tokens} }
 func (w work) minus(v work) work { return work{w.seconds - v.seconds, w.tokens - v.tokens} }
 
+// binOf rounds a concurrency to three digits, which bounds the number of bins.
+func binOf(concurrency float64) int {
+	level := slo.ConcurrencyLevel(concurrency)
+	for unit := 10; level > 100*unit; unit *= 10 {
+		level = (level + unit/2) / unit * unit
+	}
+	return level
+}
+
 // Add takes a request, unless it was served and its tokens are unknown.
 func (c *Curve) Add(s *Sample, share EngineTime) {
 	if !Known(s.Output) && s.Outcome() == meter.OutcomeOK {
 		return
 	}
-	level := slo.ConcurrencyLevel(share.Concurrency)
-	for unit := 10; level > 100*unit; unit *= 10 { // rounding to three digits bounds the number of bins
-		level = (level + unit/2) / unit * unit
-	}
+	level := binOf(share.Concurrency)
 	b := c.bins[level]
 	if b == nil {
 		if c.bins == nil {

@@ -62,6 +62,7 @@ type Basis struct {
 
 	concurrencies []float32
 	shares        []share
+	peers         peers
 }
 
 // ColdStarts is the requests that waited for their model to load.

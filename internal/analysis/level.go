@@ -40,11 +40,14 @@ type Level struct {
 	// Sparse marks a level with too few requests to conclude anything from.
 	Sparse bool `json:"sparse"`
 
-	running int // the requests at once that were past their first token, if Queued is set
+	running      int  // the requests at once that were past their first token, if Queued is set
+	peersFailing bool // see [peers]
 }
 
-// Failing reports whether over 5% of the level's requests failed or were abandoned, or it hung.
-func (l Level) Failing() bool { return l.Hung || !slo.WithinBudget(l.Failed+l.Abandoned, l.Requests) }
+// Failing reports whether over 5% of the level's requests, or of their peers, failed or were abandoned, or it hung.
+func (l Level) Failing() bool {
+	return l.Hung || l.peersFailing || !slo.WithinBudget(l.Failed+l.Abandoned, l.Requests)
+}
 
 // Healthy reports whether the engine coped at this level: P5 met the target, and
 // it was not failing. Only a healthy level can be the capacity.

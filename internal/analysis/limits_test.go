@@ -126,6 +126,44 @@ func TestALevelThatLeavesManyUnservedIsNoCapacity(t *testing.T) {
 	}
 }
 
+func TestAFailureCountsAgainstALevelWhoeverGotIt(t *testing.T) {
+	for name, c := range map[string]struct {
+		spoil func(*meter.Record)
+		want  float64
+	}{
+		"another tenant": {func(r *meter.Record) {
+			r.Outcome, r.Labels = meter.OutcomeUpstreamError, map[string]string{"tenant": "b"}
+		}, 200},
+		"no model":        {func(r *meter.Record) { r.Outcome, r.Model = meter.OutcomeUpstreamError, meter.UnknownModel }, 200},
+		"a mistyped name": {func(r *meter.Record) { r.Outcome, r.Model = meter.OutcomeClientError, meter.UnknownModel }, 360},
+	} {
+		n := 0
+		groups, err := closedLoop(closedLoop(closedLoop(&Dataset{By: []string{"tenant"}}, 0, 1, 8), 100, 4, 8), 200, 8, 8, func(r *meter.Record) {
+			if n++; n%10 == 0 {
+				c.spoil(r)
+			}
+		}).Analyze(Options{})
+		if err != nil {
+			t.Fatal(err)
+		}
+		if near(t, name, *groups[0].CapacityTPS, c.want, 0.02); groups[0].CapacityIsLowerBound != (c.want > 200) {
+			t.Errorf("%s: %+v", name, groups[0].Limits)
+		}
+	}
+}
+
+func TestACapacityUnderTheBaselinesLowerBoundHasRegressed(t *testing.T) {
+	withSlots := func(slots int) []*Group {
+		return []*Group{onlyGroup(t, closedLoop(closedLoop(closedLoop(new(Dataset), 0, 1, slots), 100, 4, slots), 200, 16, slots), Options{})}
+	}
+	regressed := func(run, baseline []*Group) bool {
+		return slices.ContainsFunc(Compare(run, baseline, new(0.05)).Pairs[0].Changes, func(c Change) bool { return c.Figure == "capacity_tps" && c.Regressed })
+	}
+	if few, many := withSlots(4), withSlots(16); !many[0].CapacityIsLowerBound || !regressed(few, many) || regressed(many, few) {
+		t.Errorf("the limits are %+v and %+v", few[0].Limits, many[0].Limits)
+	}
+}
+
 func TestAbandonedIsGivenUpAfterAWait(t *testing.T) {
 	for name, c := range map[string]struct {
 		record meter.Record

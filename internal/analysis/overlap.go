@@ -8,8 +8,9 @@ import (
 
 // RemoveShared removes the requests that a run has too, between its Since and Until, so that
 // the run is not its own baseline. It returns how many there are. If that is every request,
-// it removes none.
-func (ds *Dataset) RemoveShared(run *Dataset, o Options) (shared int) {
+// it removes none. If the run is in the middle of the dataset, the later requests go too, since
+// they have whatever changed.
+func (ds *Dataset) RemoveShared(run *Dataset, o Options) (shared, later int) {
 	seed := maphash.MakeSeed()
 	theirs, theirNames := run.snapshot()
 	identities := make([]uint64, 0, len(theirs))
@@ -28,10 +29,15 @@ func (ds *Dataset) RemoveShared(run *Dataset, o Options) (shared int) {
 			own = append(own, s)
 		}
 	}
-	if shared = len(ds.samples) - len(own); len(own) > 0 {
+	if shared = len(ds.samples) - len(own); shared > 0 && !o.Until.IsZero() {
+		if before := Where(own, func(s *Sample) bool { return s.Start().Before(o.Until) }); len(before) > 0 {
+			own, later = before, len(own)-len(before)
+		}
+	}
+	if len(own) > 0 {
 		ds.samples = own
 	}
-	return shared
+	return shared, later
 }
 
 // identity tells a request from any other. Numbers are taken by their bits, since NaN equals nothing.

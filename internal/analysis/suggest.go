@@ -88,7 +88,7 @@ func (t Targets) healthy(samples []*Sample) []*Sample {
 	healthy := make([]*Sample, 0, len(samples))
 	for _, s := range spells {
 		if (s.speed == nil || unusualSpeed*s.speed.P5 >= usualSpeed.P50) && (s.wait == nil || s.wait.P95 <= max(unusualWait*usualWait.P50, minTTFT)) {
-			healthy = append(healthy, s.samples...)
+			healthy = append(healthy, Where(s.samples, func(s *Sample) bool { return !s.Failed() })...)
 		}
 	}
 	return healthy

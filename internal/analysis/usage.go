@@ -21,7 +21,7 @@ type Usage struct {
 	OutputTotal int64 `json:"output_tokens_total"`
 	// EstimatedShare is the part of the input and output tokens that is estimated.
 	EstimatedShare *float64 `json:"estimated_token_share"`
-	// Uncounted is the ok requests that lack a count, and so add too little.
+	// Uncounted is the requests that were ok or had output, yet lack a count, and so add too little.
 	Uncounted int `json:"uncounted"`
 
 	// Cost is set if there are prices, and EstimatedCostShare if it is over zero.
@@ -57,7 +57,7 @@ func UsageOf(samples []*Sample, prices *Prices) Usage {
 		if s.Is(Estimated) {
 			estimated = estimated.plus(output)
 		}
-		if s.Outcome() == meter.OutcomeOK && (!Known(s.Input) || !Known(s.Output) && !s.Is(InputOnly)) {
+		if (s.Outcome() == meter.OutcomeOK || s.Output > 0) && (!Known(s.Input) || !Known(s.Output) && !s.Is(InputOnly)) {
 			uncounted++
 		}
 	}

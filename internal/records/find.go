@@ -97,6 +97,8 @@ func (f *finder) readString(text []byte, unquote unquoter, depth int) (used int)
 	f.quoted--
 	if used > 1 && text[used-1] == '{' { // the string was cut, and its "closing" quote is the next object's
 		used--
+	} else if text[used-1] == '\n' && used < len(text) && text[used] == '"' { // the entry goes on to that quote's line
+		used++
 	}
 	return used
 }
@@ -105,14 +107,15 @@ func (f *finder) readObject(text []byte, at *level) int {
 	p := f.parser
 	used, status := p.readObject(text)
 	isRecord, version, fault := p.isRecord(at.inEntry), p.record.V, p.fault
+	hasFigures := isRecord && p.signs != 0
 	switch {
 	case status != jsonscan.Complete:
 		return f.giveUp(text, used, at)
-	case isRecord && p.signs != 0:
+	case hasFigures && !p.isLog:
 		f.take()
 		return used
 	}
-	// These may be a record's, or those of a log entry that has one inside.
+	// The fields may be a record's, or those of a log entry that has the original inside.
 	mayBeNewer := version > meter.RecordVersion && !p.isLog && (!at.inEntry || p.record.Model != "")
 	inner := f.inner
 	if f.search(text[1:used], at.depth+1) {
@@ -120,6 +123,9 @@ func (f *finder) readObject(text []byte, at *level) int {
 	}
 	if f.inner = inner; mayBeNewer {
 		f.to.tooNew(version)
+	} else if hasFigures {
+		p.readObject(text)
+		f.take()
 	} else if isRecord {
 		f.damaged(fault)
 	}

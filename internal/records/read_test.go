@@ -124,22 +124,25 @@ func TestWhatIsSkippedIsCounted(t *testing.T) {
 		text string
 		want string
 	}{
-		"Loki's API":                {loki, "[1 2] 0 0"},
-		"Loki's API, indented":      {indented(loki) + "\n" + proxyLog, "[1 2] 1 0"},
-		"CloudWatch":                {indented(events), "[1 2] 0 1 file:10: ttft_s is -1"},
-		"an object in an object":    {`{"ts":1,"body":` + line(1) + `}` + "\n" + `{"ts":1,"body":` + proxyLog + `}`, "[1] 1 0"},
-		"wrapped logs":              {wrappers["Docker"](proxyLog) + "\n" + wrappers["CSV"](proxyLog) + "\n\n" + wrappers["logcli"]("{"), "[] 3 0"},
-		"an indented log":           {indented("[" + proxyLog + "," + line(1) + "]"), "[1] 7 0"},
-		"a logged reply":            {`{"reply":{"usage":{"input_tokens":3,"output_tokens":5}}}` + "\n" + `{"usage":{"output_tokens":5},"cut`, "[] 2 0"},
-		"a log with a duration":     {`{"level":"info","msg":"done","duration_s":3}`, "[] 1 0"},
-		"a record cut down":         {`{"output_tokens":3}`, "[3] 0 0"},
-		"a cut after its labels":    {line(1)[:len(line(1))-1] + "\n" + line(2), "[2] 0 1 file:1: it is cut short"},
-		"a cut indented record":     {indented(line(1))[:200] + "\nproxy | " + line(2), "[2] 0 1 file:1: it is cut short"},
-		"a restart in an entry":     {wrappers["Docker"](line(1))[:30] + line(2), "[2] 0 1"},
-		"at the greatest depth":     {nested(maxDepth), "[1] 0 0"},
-		"too deep":                  {nested(maxDepth + 1), "[] 1 0"},
-		"objects that never close":  {strings.Repeat(`{"a":`, 20_000) + "\n" + line(1), "[1] 1 0"},
-		"a record that is too long": {`{"v":1,"duration_s":1,"x":"` + strings.Repeat("x", 2*maxObject) + `"}` + "\n" + line(1), "[1] 0 1 file:1: it is longer than 1 MiB"},
+		"Loki's API":                   {loki, "[1 2] 0 0"},
+		"Loki's API, indented":         {indented(loki) + "\n" + proxyLog, "[1 2] 1 0"},
+		"CloudWatch":                   {indented(events), "[1 2] 0 1 file:10: ttft_s is -1"},
+		"an object in an object":       {`{"ts":1,"body":` + line(1) + `}` + "\n" + `{"ts":1,"body":` + proxyLog + `}`, "[1] 1 0"},
+		"wrapped logs":                 {wrappers["Docker"](proxyLog) + "\n" + wrappers["CSV"](proxyLog) + "\n\n" + wrappers["logcli"]("{"), "[] 3 0"},
+		"an indented log":              {indented("[" + proxyLog + "," + line(1) + "]"), "[1] 7 0"},
+		"a logged reply":               {`{"reply":{"usage":{"input_tokens":3,"output_tokens":5}}}` + "\n" + `{"usage":{"output_tokens":5},"cut`, "[] 2 0"},
+		"fields copied out":            {`{"duration_s":1,"output_tokens":9,"message":` + quoted(line(1)) + `}`, "[1] 0 0"},
+		"a record with a message":      {`{"duration_s":1,"output_tokens":9,"msg":"served {x}"}`, "[9] 0 0"},
+		"a CSV field with its newline": {"t,m\n" + csvRow("1", line(1)+"\n", "a") + "\n" + csvRow("2", line(2)+"\n"), "[1 2] 1 0"},
+		"a log with a duration":        {`{"level":"info","msg":"done","duration_s":3}`, "[] 1 0"},
+		"a record cut down":            {`{"output_tokens":3}`, "[3] 0 0"},
+		"a cut after its labels":       {line(1)[:len(line(1))-1] + "\n" + line(2), "[2] 0 1 file:1: it is cut short"},
+		"a cut indented record":        {indented(line(1))[:200] + "\nproxy | " + line(2), "[2] 0 1 file:1: it is cut short"},
+		"a restart in an entry":        {wrappers["Docker"](line(1))[:30] + line(2), "[2] 0 1"},
+		"at the greatest depth":        {nested(maxDepth), "[1] 0 0"},
+		"too deep":                     {nested(maxDepth + 1), "[] 1 0"},
+		"objects that never close":     {strings.Repeat(`{"a":`, 20_000) + "\n" + line(1), "[1] 1 0"},
+		"a record that is too long":    {`{"v":1,"duration_s":1,"x":"` + strings.Repeat("x", 2*maxObject) + `"}` + "\n" + line(1), "[1] 0 1 file:1: it is longer than 1 MiB"},
 	} {
 		tokens, s := readFiles(t, c.text)
 		if got := fmt.Sprintf("%v %d %d %s", tokens, s.Other, s.Damaged, s.FirstDamage); !strings.HasPrefix(got, c.want+" ") && got != c.want && !strings.HasPrefix(got, c.want+",") {
@@ -184,6 +187,9 @@ func TestARecordGivenTwiceCountsOnce(t *testing.T) {
 		if tokens, _ := readFiles(t, record(members), record(members)); len(tokens) != want {
 			t.Errorf("two with %s count as %d", members, len(tokens))
 		}
+	}
+	if tokens, _ := readFiles(t, strings.Repeat(`{"id":"chatcmpl-123","output_tokens":1}`+"\n", 2)); len(tokens) != 2 {
+		t.Error("an id alone is taken to show a copy")
 	}
 	for _, differs := range []string{
 		`"id":"b"`, `"request_id":"b"`, `"instance":"b"`, `"upstream":"b"`, `"model":"b"`, `"labels":{"t":"b"}`, `"time":"2026-03-01T12:00:00.000001Z"`,

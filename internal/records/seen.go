@@ -20,10 +20,12 @@ type seenRecords struct {
 
 var seed = maphash.MakeSeed()
 
-// repeats remembers a record, and reports whether it was seen before. Without an id or a
-// time finer than seconds, two requests can well look alike, so such a record never repeats.
+// repeats remembers a record, and reports whether it was seen before. Two requests can well look
+// alike unless they have a time finer than seconds, or an id beside a time or a duration. Any other
+// record therefore never repeats.
 func (s *seenRecords) repeats(r *meter.Record, labelsHash uint64) bool {
-	if r.ID == "" && r.RequestID == "" && r.Time.Nanosecond() == 0 {
+	hasID, timed := r.ID != "" || r.RequestID != "", !r.Time.IsZero() || !math.IsNaN(r.DurationSeconds)
+	if r.Time.Nanosecond() == 0 && (!hasID || !timed) {
 		return false
 	}
 	hash := s.identity(r, labelsHash)

@@ -10,7 +10,7 @@ import (
 	"github.com/tpsproxy/tpsproxy/internal/ui/format"
 )
 
-// problems tells of failures that no pair shows.
+// problems tells of the failures of all groups together.
 func (c *Comparison) problems() []string {
 	if c.Served == nil || !servedFell(*c.Served) {
 		return nil

@@ -3,6 +3,7 @@ package report
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -17,7 +18,7 @@ type Comparison struct {
 	// SplitAt is set if the runs are the two sides of a moment in one input.
 	SplitAt time.Time `json:"split_at,omitzero"`
 	Pairs   []Pair    `json:"pairs"`
-	// Served is the share of all requests that were served, if a group of this run has no pair.
+	// Served is the share of all requests that were served, unless the only pair gives it.
 	Served *analysis.Change `json:"served_share,omitempty"`
 	// Warnings name the groups that only one of the runs has, and the records that both have.
 	Warnings []string `json:"warnings"`
@@ -51,12 +52,18 @@ func (r *Report) Compare(baseline *Report, limit *float64) {
 		if was, is := listBuilds(p.Baseline.Builds), listBuilds(p.Current.Builds); was != is && was != "" && is != "" {
 			warnings = append(warnings, fmt.Sprintf("The system_fingerprint changed from %s to %s.", was, is))
 		}
+		if was, is := coldShare(p.Baseline), coldShare(p.Current); is-was > 0.05 {
+			warnings = append(warnings, fmt.Sprintf("Cold starts rose from %s to %s of requests, and the speed and TTFT here leave them out.",
+				format.Percent(was), format.Percent(is)))
+		}
 		c.Pairs = append(c.Pairs, Pair{p, warnings})
 	}
 	c.warnOfUnpaired(found.OnlyCurrent, "not in the baseline")
 	c.warnOfUnpaired(found.OnlyBaseline, "only in the baseline")
 	r.Comparison = c
 }
+
+func coldShare(g *analysis.Group) float64 { return 1 - float64(len(g.Warm))/float64(g.Requests) }
 
 func (c *Comparison) warnOfUnpaired(groups []*analysis.Group, where string) {
 	for i, g := range groups {
@@ -77,6 +84,10 @@ var comparedFigures = map[string]struct {
 	"output_tps.p5":        {"Speed P5, tokens/s", format.Number},
 	"ttft_s.p50":           {"TTFT P50", format.Seconds},
 	"ttft_s.p95":           {"TTFT P95", format.Seconds},
+	"e2e_tps.p50":          {"End-to-end rate P50, tokens/s", format.Number},
+	"duration_s.p50":       {"Duration P50", format.Seconds},
+	"gap_met_share":        {"Gap target met", format.Percent},
+	"cold_start_share":     {"Cold starts", format.Percent},
 	"served_share":         {"Requests served", format.Percent},
 	"goodput_capacity_tps": {"Goodput capacity, tokens/s", format.Number},
 	"capacity_tps":         {"Capacity, tokens/s", format.Number},
@@ -93,8 +104,8 @@ func (c *Comparison) Err() error {
 	if c == nil || c.MaxRegression == nil {
 		return nil
 	}
-	if len(c.Pairs) == 0 {
-		return errors.New("no model is in both runs, so nothing could be compared")
+	if !slices.ContainsFunc(c.Pairs, func(p Pair) bool { return p.Baseline.ServedAny() }) {
+		return errors.New("no model is in both runs and was served in the baseline, so nothing could be compared")
 	}
 	var regressed []string
 	if c.Served != nil && c.Served.Regressed {

@@ -106,7 +106,9 @@ func (t traffic) record(random *rand.Rand, end time.Time, perSecond float64) *me
 		return new(math.Round(v*scale) / scale)
 	}
 	id := func() string { return fmt.Sprintf("%016x%016x", random.Uint64(), random.Uint64()) }
-	tenant := func() map[string]string { return map[string]string{"tenant": fmt.Sprint("tenant-", random.IntN(t.tenants))} }
+	tenant := func() map[string]string {
+		return map[string]string{"tenant": fmt.Sprint("tenant-", random.IntN(t.tenants))}
+	}
 	input, output := 20+random.IntN(6000), 20+random.IntN(300)
 	speed, ttft := 90-3*perSecond+10*random.Float64(), 0.05+random.Float64()/2
 	duration := ttft + float64(output)/speed

@@ -138,11 +138,14 @@ func (cfg *Config) readBaseline(run *analysis.Dataset, status *terminal.StatusLi
 		status.Clear()
 		fmt.Fprintln(cfg.Stderr, "tpsproxy: the baseline:", describeSkipped(in.Skipped))
 	}
-	switch shared := data.RemoveShared(run, cfg.Options); {
+	switch shared, later := data.RemoveShared(run, cfg.Options); {
 	case shared == in.Records && (!cfg.Options.Since.IsZero() || !cfg.Options.Until.IsZero()):
 		return nil, "", errors.New("it has no record from outside the run's own window")
 	case shared == in.Records:
 		warning = "Every record of the baseline is also in this run, which hides any change. -since leaves older records out of the run."
+	case later > 0:
+		warning = fmt.Sprintf("The baseline leaves out %s of its records, which are this run's own, and the %s after them.",
+			format.Count(shared), format.Count(later))
 	case shared > 0:
 		warning = fmt.Sprintf("The baseline leaves out %s of its records, which are this run's own.", format.Count(shared))
 	}
