@@ -227,12 +227,13 @@ func (o *Options) describe(g *Group) {
 	if g.Stepped {
 		g.Throughput = StepThroughput(g.Samples, o.Steps, targets)
 		g.ByConcurrency = StepLevels(g.Warm, o.Steps, targets)
+		g.Limits = LimitsOf(g.ByConcurrency)
 	} else {
 		g.Throughput = ThroughputOf(g.Samples, targets)
 		g.ByConcurrency = g.Curve.Levels(targets)
-		g.peers.judge(g.ByConcurrency)
+		g.Limits = g.peers.limitsOf(g.ByConcurrency)
 	}
-	g.Limits, g.Curve.bins = LimitsOf(g.ByConcurrency), nil
+	g.Curve.bins = nil
 	if cold := Where(g.Samples, o.cold); len(cold) > 0 {
 		load := PercentilesOf(cold, func(s *Sample) float32 { return s.Load })
 		g.ColdStarts = &ColdStarts{len(cold), load, PercentilesOf(cold, TTFT)}

@@ -184,6 +184,11 @@ func (l *Limits) findCapacity(curve []Level) {
 	l.CapacityNote, l.CapacityIsLowerBound = l.whatBounds(curve, higher)
 }
 
+const (
+	neverReached    = "the load never reached the engine's limit"
+	failedElsewhere = "no limit was found, but over 5% of requests failed at other levels"
+)
+
 // whatBounds says what kept the speed from holding at the higher levels, or else that
 // nothing did, and then what else went wrong.
 func (l *Limits) whatBounds(curve, higher []Level) (note string, nothing bool) {
@@ -195,13 +200,13 @@ func (l *Limits) whatBounds(curve, higher []Level) (note string, nothing bool) {
 	case l.Saturation != nil:
 		return "the engine saturated before P5 missed the target", false
 	case together(curve).Failing() || anySolid(curve, Level.Failing):
-		return "no limit was found, but over 5% of requests failed at other levels", true
+		return failedElsewhere, true
 	case together(curve).Speed.Breached() || anySolid(curve, tooSlow):
 		return "no limit was found, but P5 missed the target at other levels", true
 	case slices.ContainsFunc(higher, tooLate) || anySolid(curve, tooLate):
 		return "no limit to the speed was found, but TTFT missed its target", true
 	}
-	return "the load never reached the engine's limit", true
+	return neverReached, true
 }
 
 // findGoodputCapacity takes no level past a queue. The first requests of a burst are served at

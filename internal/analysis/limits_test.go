@@ -152,6 +152,16 @@ func TestAFailureCountsAgainstALevelWhoeverGotIt(t *testing.T) {
 	}
 }
 
+func TestAnotherTenantsRefusalsAreNotAnEngineAtEase(t *testing.T) {
+	ds := closedLoop(closedLoop(&Dataset{By: []string{"tenant"}}, 0, 1, 8), 100, 4, 8)
+	for i := range 40 {
+		ds.Add(&meter.Record{Time: at(110 + float64(i)), Model: "m", Labels: map[string]string{"tenant": "b"}, Status: 503, DurationSeconds: 0.01})
+	}
+	if groups, err := ds.Analyze(Options{}); err != nil || groups[0].CapacityNote != failedElsewhere || groups[0].GoodputCapacityNote != failedElsewhere {
+		t.Errorf("got %+v, %v", groups[0].Limits, err)
+	}
+}
+
 func TestACapacityUnderTheBaselinesLowerBoundHasRegressed(t *testing.T) {
 	withSlots := func(slots int) []*Group {
 		return []*Group{onlyGroup(t, closedLoop(closedLoop(closedLoop(new(Dataset), 0, 1, slots), 100, 4, slots), 200, 16, slots), Options{})}

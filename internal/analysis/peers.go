@@ -1,6 +1,8 @@
 package analysis
 
 import (
+	"math"
+
 	"github.com/tpsproxy/tpsproxy/internal/common/slo"
 	"github.com/tpsproxy/tpsproxy/meter"
 )
@@ -50,17 +52,34 @@ func (g *Group) countAmongPeers(s *Sample, share EngineTime, t Targets) {
 	}
 }
 
-// judge marks the levels at which over 5% of the peers were not served.
-func (p peers) judge(levels []Level) {
-	for i, l := range levels {
-		var sum service
-		for _, by := range [...]serviceByLevel{p.named, p.nameless} {
-			for level, at := range by {
-				if level >= l.Lowest && level <= l.Highest {
-					sum = service{sum.requests + at.requests, sum.unserved + at.unserved}
-				}
+// within adds up the peers from one level to another.
+func (p peers) within(lowest, highest int) (sum service) {
+	for _, by := range [...]serviceByLevel{p.named, p.nameless} {
+		for level, at := range by {
+			if level >= lowest && level <= highest {
+				sum = service{sum.requests + at.requests, sum.unserved + at.unserved}
 			}
 		}
-		levels[i].peersFailing = !slo.WithinBudget(sum.unserved, sum.requests)
 	}
+	return sum
+}
+
+func (s service) failing() bool { return !slo.WithinBudget(s.unserved, s.requests) }
+
+// limitsOf is [LimitsOf], once the levels at which the peers were failing are marked. A refused
+// request is one more than the engine takes, so failures may lie above every level of the group.
+func (p peers) limitsOf(levels []Level) Limits {
+	above := 0
+	for i, l := range levels {
+		levels[i].peersFailing, above = p.within(l.Lowest, l.Highest).failing(), l.Highest+1
+	}
+	limits := LimitsOf(levels)
+	if rest := p.within(above, math.MaxInt); rest.requests >= alwaysEnough && rest.failing() {
+		for _, note := range []*string{&limits.CapacityNote, &limits.GoodputCapacityNote} {
+			if *note == neverReached {
+				*note = failedElsewhere
+			}
+		}
+	}
+	return limits
 }

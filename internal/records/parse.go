@@ -70,8 +70,12 @@ func (p *parser) finish() *meter.Record {
 
 // isRecord reports whether the object is meant as a record. One marker will do for an object
 // that stands alone, such as a record that jq has cut down. Inside a log entry it takes two signs,
-// since the usage in a logged reply has output_tokens too. The proxy always writes v and duration_s.
+// since the usage in a logged reply has output_tokens too. An object with a message must have v among
+// them, since other programs log such fields. The proxy always writes v and duration_s.
 func (o *object) isRecord(inEntry bool) bool {
+	if o.isLog && o.record.V == 0 {
+		return false
+	}
 	return bits.OnesCount8(o.signs) >= 2 || o.hasMarker && !inEntry && !o.isLog
 }
 
