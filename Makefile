@@ -57,7 +57,8 @@ fuzz:
 
 accuracy:
 	.ci/tools e2e
-	go -C e2e test -run=^$$ -bench=. -benchtime=1x -timeout=60m ./accuracy
+	go -C e2e test -run=^$$ -bench=. -benchtime=1x -timeout=90m ./accuracy
+	go test -count=1 -v -run=ReplicaCountAtManyScales ./internal/loadtest/sweep -replica-seeds=5
 
 bench: build
 	.ci/tools bench

@@ -57,10 +57,12 @@ func dealOut(b *testing.B, urls []string, rate float64, length time.Duration) (s
 	return sent
 }
 
-// BenchmarkReplicas records traffic through the proxy, asks the sweep for the replicas that four
+// BenchmarkReplicas records traffic through the proxy, asks the sweep for the replicas that 3.5
 // times as much needs, and then runs that many engines, and one fewer. They judge by their own clocks.
+// One engine's limit is about 14 requests a second, and the shares are 11 and 17: runs as short as
+// these cannot tell a rate near the limit. The sweep's own tests cover those, on a simulated clock.
 func BenchmarkReplicas(b *testing.B) {
-	const scale, targetTPS, targetTTFT = 4, 50, 500 * time.Millisecond
+	const scale, targetTPS, targetTTFT = 3.5, 50, 500 * time.Millisecond
 	p := rig.StartProxy(b, rig.Binary(b), "-upstream", startReplica(b, nil))
 	p.AwaitRecords(b, dealOut(b, []string{p.URL}, 10, 20*time.Second))
 	answer := runSweep(b, "-upstream", startReplica(b, nil), "-like", p.RecordsFile, "-scale", fmt.Sprint(scale),

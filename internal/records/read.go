@@ -46,7 +46,7 @@ type Reader struct {
 	stopped atomic.Pointer[error]
 }
 
-// Stop, called from OnRecord, makes Read return an error that wraps err.
+// Stop makes Read return an error that wraps err. OnRecord may call it.
 func (rd *Reader) Stop(err error) { rd.stopped.CompareAndSwap(nil, &err) }
 
 // Read reads a file, which may be gzipped or UTF-16. A record may stand anywhere in it:

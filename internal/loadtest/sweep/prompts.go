@@ -73,7 +73,7 @@ func jsonPrompts(text string, known int) (prompts []Prompt, err error) {
 			return prompts, nil
 		}
 		start := len(text) - len(rest)
-		if !strings.Contains(`{["`, rest[:1]) {
+		if strings.IndexAny(rest, `{["`) != 0 {
 			return nil, fmt.Errorf("line %d has text that is not JSON, though line %d is JSON: remove it, or write it as {\"prompt\": \"…\"}",
 				lineAt(text, start), lineAt(text, known))
 		}

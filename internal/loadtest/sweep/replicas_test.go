@@ -6,6 +6,7 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"flag"
 	"fmt"
 	"io"
 	"math"
@@ -87,6 +88,39 @@ func TestTheReplicaCountHoldsWhenThatManyRun(t *testing.T) {
 		within(t, "the share that so many miss", missedShare(*r.Replicas.Count, 7, 10*time.Minute), 0, .05)
 		within(t, "the share that one fewer miss", missedShare(*r.Replicas.Count-1, 7, 10*time.Minute), .06, 1)
 	})
+}
+
+var replicaSeeds = flag.Uint64("replica-seeds", 0, "how many seeds TestTheReplicaCountAtManyScales tries")
+
+// The true count is the fewest engines on which at most 5% of 20,000 requests miss.
+func TestTheReplicaCountAtManyScales(t *testing.T) {
+	if *replicaSeeds == 0 {
+		t.Skip(`it is long, so "make accuracy" runs it`)
+	}
+	off := map[int]int{}
+	for _, scale := range []float64{1, 1.5, 2, 2.5, 3, 3.5, 4, 5, 6, 8} {
+		simulated(t, fmt.Sprint(scale), func(t *testing.T) {
+			rate := 2 * scale
+			truth := max(int(rate/4), 1) // an engine cannot keep up with 4 a second
+			for missedShare(truth, rate, time.Duration(20_000/rate)*time.Second) > .05 {
+				truth++
+			}
+			for seed := range *replicaSeeds {
+				r := sweepOf(t.Context(), t, replica(nil), like(Config{Scale: scale, Seed: seed + 1})).Replicas
+				said := r.Sentences()[0]
+				if r.Count == nil {
+					t.Fatal(said)
+				}
+				by := *r.Count - truth
+				if off[by]++; by != 0 && !strings.Contains(said, map[int]string{-1: "is the safe choice", 1: "only just missed"}[by]) || by*by > 1 {
+					t.Errorf("the truth is %d, and seed %d gave %q", truth, seed+1, said)
+				}
+			}
+		})
+	}
+	if t.Log("counts by how far off they were:", off); uint64(off[0]) < 8**replicaSeeds {
+		t.Error("under 80% were right")
+	}
 }
 
 func TestSizesAreDrawnTogether(t *testing.T) {
