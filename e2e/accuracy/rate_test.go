@@ -35,11 +35,12 @@ func runSweep(b *testing.B, flags ...string) (result report.Report) {
 
 // BenchmarkSweepRate has vLLM's own benchmark and the sweep load one engine at the same rate
 // and sizes. They run together, since a virtual machine's speed drifts by more than the 5% allowed.
+// It also jumps between two levels, so a median takes many requests: of 240, it was up to 9% off.
 // Each draws its own arrivals, so the engine has one slot: in a batch on a CPU, the median TPOT
 // would depend more on which requests happened to meet than on the tool.
 func BenchmarkSweepRate(b *testing.B) {
 	// The engine counts the benchmark's 12 random tokens, with its template, as about inputTokens.
-	const rate, seconds, inputTokens, outputTokens = 1.5, 160, 86, 24
+	const rate, seconds, inputTokens, outputTokens = 2.0, 360, 86, 16
 	const requests = int(rate * seconds)
 	engine, result := rig.StartLlamaCpp(b, 1, "--cache-ram", "0", "--no-cache-prompt"), filepath.Join(b.TempDir(), "result.json")
 	cmd := rig.Python(b, "vllm", "bench", "serve", "--base-url", engine, "--backend", "openai-chat", "--endpoint", "/v1/chat/completions",

@@ -93,7 +93,11 @@ func sweepOf(ctx context.Context, t *testing.T, engine http.Handler, cfg Config)
 		}
 		r.Group = r.Groups[0]
 	}
-	t.Log(r.said, r.err)
+	t.Cleanup(func() {
+		if t.Failed() {
+			t.Log(r.said, r.err)
+		}
+	})
 	return r
 }
 
