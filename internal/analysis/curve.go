@@ -160,5 +160,6 @@ func (b *bin) level(t Targets) Level {
 	if done.seconds > 0 {
 		l.AggregateTPS = Round(done.tokens / done.seconds)
 	}
+	l.unsettled = aheadOfACrowd(b.samples, l)
 	return l
 }

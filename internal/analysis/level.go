@@ -42,6 +42,7 @@ type Level struct {
 
 	running      int  // the requests at once that were past their first token, if Queued is set
 	peersFailing bool // see [peers]
+	unsettled    bool // see [aheadOfACrowd]
 }
 
 // Failing reports whether over 5% of the level's requests, or of their peers, failed or were abandoned, or it hung.
@@ -57,6 +58,16 @@ func (l Level) Healthy() bool { return l.Speed.Met() && !l.Failing() }
 // gone on. Only a good level can be the goodput capacity.
 func (l Level) Good() bool {
 	return l.Healthy() && !l.Wait.Breached() && !l.Gap.Breached() && !l.Growing
+}
+
+// aheadOfACrowd reports whether requests were done in under half the time that so many at once
+// take, by Little's law. Their concurrency is then that of later ones, which queued behind them.
+func aheadOfACrowd(samples []*Sample, l Level) bool {
+	var lasted, tokens float64
+	for _, s := range samples {
+		lasted, tokens = lasted+orZero(s.Duration), tokens+s.servedTokens()
+	}
+	return 2*l.AggregateTPS*lasted < float64(l.Concurrency)*tokens
 }
 
 // minWaiting is how many requests must be waiting for a first token at once, on average,

@@ -209,10 +209,12 @@ func (l *Limits) whatBounds(curve, higher []Level) (note string, nothing bool) {
 	return neverReached, true
 }
 
-// findGoodputCapacity takes no level past a queue. The first requests of a burst are served at
-// once, and have the highest concurrency because the rest wait behind them.
+// findGoodputCapacity takes no level past a queue, nor one that only ran ahead of it. The first
+// requests of a burst are served at once, and have a high concurrency because the rest wait behind them.
 func (l *Limits) findGoodputCapacity(curve []Level, queue *Level) {
-	top, higher := best(curve, func(l Level) bool { return l.Good() && (queue == nil || l.Concurrency <= queue.Concurrency) })
+	top, higher := best(curve, func(l Level) bool {
+		return l.Good() && (queue == nil || l.Concurrency <= queue.Concurrency && !l.unsettled)
+	})
 	if top == nil {
 		l.GoodputCapacityNote = l.CapacityNote
 		if l.CapacityTPS != nil {

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/tpsproxy/tpsproxy/meter"
 )
@@ -12,8 +13,16 @@ import (
 // closedLoop adds a minute in which each user sends one request after another to an engine
 // whose slots each give 50 tokens a second. The rest queue.
 func closedLoop(ds *Dataset, from float64, users, slots int, changes ...func(*meter.Record)) *Dataset {
+	return rampedLoop(ds, from, 0, users, slots, changes...)
+}
+
+// rampedLoop has the users join over so many seconds.
+func rampedLoop(ds *Dataset, from, ramp float64, users, slots int, changes ...func(*meter.Record)) *Dataset {
 	random := rand.New(rand.NewPCG(uint64(users), 1))
 	ready, free := slices.Repeat([]float64{from}, users), slices.Repeat([]float64{from}, slots)
+	for i := range ready {
+		ready[i] += ramp * float64(i) / float64(users)
+	}
 	for {
 		slices.Sort(ready)
 		slices.Sort(free)
@@ -82,6 +91,21 @@ func TestTheFirstRequestsOfABurstAreNoCapacity(t *testing.T) {
 	g := onlyGroup(t, ds, Options{})
 	near(t, "the capacity", *g.CapacityTPS, 100, 0.001)
 	near(t, "the goodput capacity", *g.GoodputCapacityTPS, 50, 0.001)
+}
+
+// Four slots serve four requests a second, so no more than 4 × (target + 1) users can all start in time.
+func TestRequestsAheadOfACrowdAreNoCapacity(t *testing.T) {
+	for _, ramp := range []float64{0.5, 1, 2, 3} {
+		for users := 60; users <= 100; users += 10 {
+			ds := rampedLoop(closedLoop(new(Dataset), 0, 1, 4), 100, ramp, users, 4)
+			for target := 3; target <= 7; target++ {
+				g := onlyGroup(t, ds, Options{TargetTTFT: time.Duration(target) * time.Second, Until: at(115)}) // the queue is still there
+				if g.GoodputCapacityConcurrency > 2*4*(target+1) || g.GoodputCapacityTPS == nil {
+					t.Errorf("%d users who join over %v s, with a target of %d s: concurrency %d", users, ramp, target, g.GoodputCapacityConcurrency)
+				}
+			}
+		}
+	}
 }
 
 func TestAWaitAtEveryLoadIsNoQueue(t *testing.T) {
