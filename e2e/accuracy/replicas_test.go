@@ -65,7 +65,7 @@ func BenchmarkReplicas(b *testing.B) {
 	const scale, targetTPS, targetTTFT = 3.5, 50, 500 * time.Millisecond
 	p := rig.StartProxy(b, rig.Binary(b), "-upstream", startReplica(b, nil))
 	p.AwaitRecords(b, dealOut(b, []string{p.URL}, 10, 20*time.Second))
-	answer := runSweep(b, "-upstream", startReplica(b, nil), "-like", p.RecordsFile, "-scale", fmt.Sprint(scale),
+	answer := rig.Sweep(b, "-upstream", startReplica(b, nil), "-like", p.RecordsFile, "-scale", fmt.Sprint(scale),
 		"-target-tps", fmt.Sprint(targetTPS), "-target-ttft", targetTTFT.String(), "-warmup", "1s", "-duration", "2s").Replicas
 	if answer.Count == nil || *answer.Count < 2 || answer.TooFew != *answer.Count-1 {
 		b.Fatalf("the answer is %q, want two or more replicas, and that one fewer would miss", answer.Sentences())

@@ -1,12 +1,9 @@
 package accuracy
 
 import (
-	"encoding/json"
 	"fmt"
 	"math"
 	"math/rand/v2"
-	"os"
-	"path/filepath"
 	"slices"
 	"strconv"
 	"testing"
@@ -50,25 +47,12 @@ func compareWithEngine(b *testing.B, engine *rig.Engine, users, each int) {
 
 // compareWithBenchServe runs vLLM's own benchmark through the proxy.
 func compareWithBenchServe(b *testing.B, engine *rig.Engine, streams int) {
-	p, result := rig.StartProxy(b, rig.Binary(b), "-upstream", engine.URL), filepath.Join(b.TempDir(), "result.json")
-	requests := max(8, 2*streams)
-	rig.Run(b, rig.Python(b, "vllm", "bench", "serve", "--base-url", p.URL, "--backend", "openai-chat", "--endpoint", "/v1/chat/completions",
-		"--model", rig.ModelDir(b), "--served-model-name", rig.SmolLM, "--dataset-name", "random", "--seed", strconv.Itoa(streams),
-		"--random-input-len", "32", "--random-output-len", "64", "--ignore-eos", "--temperature", "0",
-		"--num-prompts", strconv.Itoa(requests), "--max-concurrency", strconv.Itoa(streams), "--save-result", "--result-filename", result))
-	var theirs struct {
-		Tokens int     `json:"total_output_tokens"`
-		TPS    float64 `json:"output_throughput"`
-		TPOT   float64 `json:"mean_tpot_ms"`
-		TTFT   float64 `json:"mean_ttft_ms"`
-	}
-	text, err := os.ReadFile(result)
-	if err == nil {
-		err = json.Unmarshal(text, &theirs)
-	}
-	if err != nil {
-		b.Fatal(err)
-	}
+	p, requests := rig.StartProxy(b, rig.Binary(b), "-upstream", engine.URL), max(8, 2*streams)
+	cmd, result := benchServe(b, p.URL, rig.SmolLM, "--seed", strconv.Itoa(streams),
+		"--random-input-len", "32", "--random-output-len", "64", "--temperature", "0",
+		"--num-prompts", strconv.Itoa(requests), "--max-concurrency", strconv.Itoa(streams))
+	rig.Run(b, cmd)
+	theirs := result()
 
 	records := p.Records(b, requests)
 	start := slices.MinFunc(records, func(x, y meter.Record) int { return x.Time.Compare(y.Time) }).Time
@@ -77,22 +61,22 @@ func compareWithBenchServe(b *testing.B, engine *rig.Engine, streams int) {
 		tokens, span = tokens+float64(*r.OutputTokens), max(span, r.Time.Sub(start).Seconds()+r.DurationSeconds)
 		tpot, ttft = tpot+1000**r.TPOTSeconds/float64(requests), ttft+1000**r.TTFTSeconds/float64(requests)
 	}
-	tpsOff, tpotOff := 100*(tokens/span/theirs.TPS-1), 100*(tpot/theirs.TPOT-1)
+	tpsOff, tpotOff := 100*(tokens/span/theirs.TPS-1), 100*(tpot/theirs.MeanTPOT-1)
 	b.ReportMetric(0, "ns/op")
 	b.ReportMetric(tpsOff, "aggregate_tps_%")
 	b.ReportMetric(tpotOff, "mean_tpot_%")
-	b.ReportMetric(ttft-theirs.TTFT, "mean_ttft_ms")
-	if int(tokens) != theirs.Tokens {
-		b.Errorf("the records have %v tokens, and its report %d", tokens, theirs.Tokens)
+	b.ReportMetric(ttft-theirs.MeanTTFT, "mean_ttft_ms")
+	if int(tokens) != theirs.OutputTokens {
+		b.Errorf("the records have %v tokens, and its report %d", tokens, theirs.OutputTokens)
 	}
 	if math.Abs(tpsOff) > 1 {
 		b.Errorf("the records have %v tokens/s, want its %v within 1%%", tokens/span, theirs.TPS)
 	}
 	if math.Abs(tpotOff) > 1 {
-		b.Errorf("the records' mean TPOT is %v ms, want its %v within 1%%", tpot, theirs.TPOT)
+		b.Errorf("the records' mean TPOT is %v ms, want its %v within 1%%", tpot, theirs.MeanTPOT)
 	}
-	if ttft > theirs.TTFT {
-		b.Errorf("the records' mean TTFT is %v ms, want at most its %v", ttft, theirs.TTFT)
+	if ttft > theirs.MeanTTFT {
+		b.Errorf("the records' mean TTFT is %v ms, want at most its %v", ttft, theirs.MeanTTFT)
 	}
 }
 

@@ -5,7 +5,6 @@ import (
 	"encoding/json"
 	"math"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"slices"
 	"testing"
@@ -13,27 +12,8 @@ import (
 
 	"github.com/tpsproxy/tpsproxy/e2e/internal/rig"
 	"github.com/tpsproxy/tpsproxy/internal/loadtest/sim"
-	"github.com/tpsproxy/tpsproxy/internal/ui/report"
 	"github.com/tpsproxy/tpsproxy/meter"
 )
-
-func runSweep(t *testing.T, flags ...string) *report.Group {
-	t.Helper()
-	var (
-		progress bytes.Buffer
-		result   report.Report
-	)
-	cmd := exec.Command(rig.Binary(t), append([]string{"sweep", "-format", "json"}, flags...)...)
-	cmd.Stderr = &progress
-	output, err := cmd.Output()
-	if t.Log(progress.String()); err == nil {
-		err = json.Unmarshal(output, &result)
-	}
-	if err != nil {
-		t.Fatalf("%v: %s", err, output)
-	}
-	return result.Groups[0]
-}
 
 func TestSweepFindsTheSimulationsCapacity(t *testing.T) {
 	const input, output, prefillTPS = 200, 40, 10_000
@@ -47,7 +27,7 @@ func TestSweepFindsTheSimulationsCapacity(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			_, url := rig.StartSimulation(t, sim.Config{Models: []sim.Model{model}, Slots: c.slots, PrefillTPS: prefillTPS})
-			g := runSweep(t, "-upstream", url, "-target-tps", c.target, "-warmup", "1500ms", "-duration", "4s", "-input-tokens", "200", "-output-tokens", "40")
+			g := rig.Sweep(t, "-upstream", url, "-target-tps", c.target, "-warmup", "1500ms", "-duration", "4s", "-input-tokens", "200", "-output-tokens", "40").Groups[0]
 			truth := float64(c.best*output) / (float64(input)/prefillTPS + (output-1)*model.StepTime(c.best).Seconds())
 			if g.CapacityTPS == nil {
 				t.Fatalf("no capacity: %s", g.CapacityNote)
@@ -65,8 +45,8 @@ func TestSweepFindsTheSimulationsCapacity(t *testing.T) {
 func TestSweepAgreesWithLlamaCpp(t *testing.T) {
 	file := filepath.Join(t.TempDir(), "records.jsonl")
 	// With no warm-up, the report and the file hold the same requests.
-	g := runSweep(t, "-upstream", rig.StartLlamaCpp(t, 1), "-concurrency", "1", "-warmup", "0s", "-duration", "10s",
-		"-input-tokens", "200", "-output-tokens", "100", "-records", file)
+	g := rig.Sweep(t, "-upstream", rig.StartLlamaCpp(t, 1), "-concurrency", "1", "-warmup", "0s", "-duration", "10s",
+		"-input-tokens", "200", "-output-tokens", "100", "-records", file).Groups[0]
 	text, _ := os.ReadFile(file)
 	var own []float64
 	for line := range bytes.Lines(text) {
