@@ -119,7 +119,7 @@ type Meter struct {
 
 // New returns a meter.
 func New(cfg Config) *Meter {
-	cfg.StallAfter = cmp.Or(cfg.StallAfter, 15*time.Second)
+	cfg.StallAfter = cmp.Or(cfg.StallAfter, slo.DefaultStallAfter)
 	cfg.LabelHeaders = maps.Clone(cfg.LabelHeaders)
 	profiles, _ := lru.New[string, *profile](maxProfiles) // it fails only for a size under 1
 	m := &Meter{cfg: cfg, models: newModelNames(), profiles: profiles, inFlight: map[*Exchange]struct{}{}}

@@ -76,7 +76,7 @@ func metricsOf(g *Group, warm []*Sample) []metric {
 		}
 	}
 	if g.ColdStarts != nil {
-		coldShare = Ratio(g.ColdStarts.Requests, g.Requests)
+		coldShare = new(Round(g.ColdShare()))
 	}
 	speed, ttft := distributionOf(warm, Speed), distributionOf(warm, TTFT)
 	return []metric{

@@ -65,6 +65,9 @@ type Basis struct {
 	peers         peers
 }
 
+// ColdShare is the part of the requests that were cold starts.
+func (g *Group) ColdShare() float64 { return 1 - float64(len(g.Warm))/float64(g.Requests) }
+
 // ColdStarts is the requests that waited for their model to load.
 type ColdStarts struct {
 	Requests int          `json:"requests"`

@@ -16,6 +16,9 @@ const (
 	DefaultTTFT = 2 * time.Second
 )
 
+// DefaultStallAfter is the silence after which a stream is stalled, unless another is set.
+const DefaultStallAfter = 15 * time.Second
+
 // A Verdict is how a request did against one target, as a record spells it.
 type Verdict string
 

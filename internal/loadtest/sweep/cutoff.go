@@ -4,6 +4,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/tpsproxy/tpsproxy/internal/common/slo"
 	"github.com/tpsproxy/tpsproxy/meter"
 )
 
@@ -20,12 +21,9 @@ type cutOffs struct {
 	lastServed time.Time
 }
 
-// stallAfter is the silence that the proxy takes for a stall by default.
-const stallAfter = 15 * time.Second
-
 // patienceFor returns a silence that misses the targets, and that a step is long enough to show.
 func patienceFor(t meter.Targets, step time.Duration) time.Duration {
-	return max(t.TTFT, t.Gap, min(stallAfter, step/2))
+	return max(t.TTFT, t.Gap, min(slo.DefaultStallAfter, step/2))
 }
 
 func (c *cutOffs) reset(patience time.Duration) {

@@ -52,7 +52,7 @@ func (r *Report) Compare(baseline *Report, limit *float64) {
 		if was, is := listBuilds(p.Baseline.Builds), listBuilds(p.Current.Builds); was != is && was != "" && is != "" {
 			warnings = append(warnings, fmt.Sprintf("The system_fingerprint changed from %s to %s.", was, is))
 		}
-		if was, is := coldShare(p.Baseline), coldShare(p.Current); is-was > 0.05 {
+		if was, is := p.Baseline.ColdShare(), p.Current.ColdShare(); is-was > 0.05 {
 			warnings = append(warnings, fmt.Sprintf("Cold starts rose from %s to %s of requests, and the speed and TTFT here leave them out.",
 				format.Percent(was), format.Percent(is)))
 		}
@@ -62,8 +62,6 @@ func (r *Report) Compare(baseline *Report, limit *float64) {
 	c.warnOfUnpaired(found.OnlyBaseline, "only in the baseline")
 	r.Comparison = c
 }
-
-func coldShare(g *analysis.Group) float64 { return 1 - float64(len(g.Warm))/float64(g.Requests) }
 
 func (c *Comparison) warnOfUnpaired(groups []*analysis.Group, where string) {
 	for i, g := range groups {
