@@ -18,7 +18,7 @@ linters:
       rules:
         library:
           list-mode: lax
-          files: ["${base-path}/proxy/**", "${base-path}/meter/**", "${base-path}/tokenize/**", "${base-path}/internal/common/**"]
+          files: ["${base-path}/proxy/**", "${base-path}/meter/**", "${base-path}/tokenize/**", "${base-path}/internal/common/**", "!${base-path}/proxy/*_test.go"]
           allow: [github.com/tpsproxy/tpsproxy/internal/common]
           deny:
             - pkg: github.com/tpsproxy/tpsproxy/internal

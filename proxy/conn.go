@@ -3,17 +3,28 @@ package proxy
 import (
 	"errors"
 	"io"
-	"net"
-	"net/http"
-	"sync"
+	"os"
 	"sync/atomic"
 	"time"
 )
 
-// A conn carries one request at a time to the upstream.
+// A socket is what a connection to the upstream is read and written through.
+type socket interface {
+	io.ReadWriteCloser
+	SetReadDeadline(time.Time) error
+}
+
+// A conn carries one request at a time to the upstream. It has a goroutine only while it is idle.
 type conn struct {
-	*http.ClientConn
-	socket *socket
+	socket socket
+	acks   ackWatch
+
+	open      *atomic.Int64 // the pool's count, which includes this connection until uncount
+	uncounted atomic.Bool
+
+	// peerClosed is set when the upstream closes it while it is idle, or sends what nobody asked for.
+	peerClosed atomic.Bool
+	watched    chan struct{} // gets a value when the watch for that is over
 
 	streamed  bool // the last reply was a stream, and announced no close
 	idleLimit time.Duration
@@ -23,90 +34,59 @@ type conn struct {
 	idleSince time.Time // zero until the first reply is over
 }
 
+func (p *pool) newConn() *conn { return &conn{open: &p.open, watched: make(chan struct{}, 1)} }
+
 func (c *conn) stale(now time.Time) bool {
-	return now.Sub(c.idleSince) >= c.idleLimit || c.Err() != nil
+	return now.Sub(c.idleSince) >= c.idleLimit || c.peerClosed.Load()
 }
 
-func (c *conn) discard() { _ = c.Close() } // it never fails
-
-// A socket is a connection to the upstream that tells the pool what net/http
-// does not.
-type socket struct {
-	net.Conn
-	written atomic.Int64
-	// pastHeaders is false while the last read ended with a line, as a block of
-	// headers does.
-	pastHeaders atomic.Bool
-	head        rawHead
-	acks        ackWatch
-
-	open        *atomic.Int64 // the pool's count, which includes this socket until uncount
-	uncounted   atomic.Bool
-	closed      atomic.Bool // by this side
-	peerClosed  atomic.Bool
-	onPeerClose func()
-
-	readOver chan struct{}
-	once     sync.Once
+// watch runs while c is idle, and reports whether the upstream closed it.
+func (c *conn) watch() (peerClosed bool) {
+	_, err := c.socket.Read(make([]byte, 1))
+	peerClosed = !errors.Is(err, os.ErrDeadlineExceeded) && !c.uncounted.Load()
+	c.peerClosed.Store(peerClosed)
+	c.watched <- struct{}{}
+	return peerClosed
 }
 
-func (s *socket) Read(p []byte) (int, error) {
-	n, err := s.Conn.Read(p)
-	s.head.read(p[:n])
-	if err != nil {
-		if !s.closed.Load() && !s.peerClosed.Swap(true) {
-			s.onPeerClose()
-		}
-		s.endReading()
-		err = s.acks.explain(err)
-	} else {
-		s.pastHeaders.Store(n > 0 && p[n-1] != '\n')
+// reserve ends the watch, and reports whether c can take a request.
+func (c *conn) reserve() bool {
+	if c.socket.SetReadDeadline(time.Unix(1, 0)) != nil {
+		return false
 	}
-	return n, err
+	<-c.watched
+	return !c.peerClosed.Load() && c.socket.SetReadDeadline(time.Time{}) == nil
 }
 
-// Write holds an error back until reading is over too. An upstream that
-// refuses an upload answers and closes, and net/http would drop the answer if
-// it learnt of the close first.
-func (s *socket) Write(p []byte) (int, error) {
-	s.acks.beginWrite()
-	n, err := s.Conn.Write(p)
-	s.acks.endWrite()
-	s.written.Add(int64(n))
-	if err != nil {
-		<-s.readOver
-		err = s.acks.explain(err)
-	}
-	return n, err
+func (c *conn) Read(p []byte) (int, error) {
+	n, err := c.socket.Read(p)
+	return n, c.acks.explain(err)
 }
 
-// ReadFrom saves net/http from allocating a buffer for each request's body.
-func (s *socket) ReadFrom(r io.Reader) (int64, error) {
-	buf := copyBuffers.Get().(*[64 << 10]byte)
-	defer copyBuffers.Put(buf)
-	return io.CopyBuffer(struct{ io.Writer }{s}, r, buf[:])
+func (c *conn) Write(p []byte) (int, error) {
+	c.acks.beginWrite()
+	defer c.acks.endWrite()
+	n, err := c.socket.Write(p)
+	return n, c.acks.explain(err)
 }
 
 // CloseWrite lets a tunnel pass a half-close on.
-func (s *socket) CloseWrite() error {
-	if half, ok := s.Conn.(interface{ CloseWrite() error }); ok {
+func (c *conn) CloseWrite() error {
+	if half, ok := c.socket.(interface{ CloseWrite() error }); ok {
 		return half.CloseWrite()
 	}
 	return errors.ErrUnsupported
 }
 
-func (s *socket) Close() error {
-	defer s.uncount()
-	defer s.acks.stop()
-	s.closed.Store(true)
-	s.endReading()
-	return s.Conn.Close()
+// discard closes c, and may be called more than once.
+func (c *conn) discard() {
+	c.uncount()
+	_ = c.socket.Close() // all that matters has been read
+	c.acks.stop()
 }
 
-func (s *socket) uncount() {
-	if !s.uncounted.Swap(true) {
-		s.open.Add(-1)
+func (c *conn) uncount() {
+	if !c.uncounted.Swap(true) {
+		c.open.Add(-1)
 	}
 }
-
-func (s *socket) endReading() { s.once.Do(func() { close(s.readOver) }) }

@@ -35,7 +35,7 @@ func (p *pool) connect(ctx context.Context) (*conn, error) {
 			return nil, fmt.Errorf("%w: %w", overload.Err, shortage)
 		}
 		// Reuse comes first, because a port stays taken for a minute after a close.
-		if p.awaitShortCooldown(ctx, c) && !c.stale(p.now()) && c.Reserve() == nil {
+		if p.awaitShortCooldown(ctx, c) && !c.stale(p.now()) && c.reserve() {
 			return c, nil
 		}
 		c.discard()
@@ -60,11 +60,10 @@ func (p *pool) claimPlace() bool {
 
 // dial follows claimPlace. The place is given back when the socket closes,
 // which for a tunnel is long after the pool has last seen it.
-func (p *pool) dial(ctx context.Context) (c *conn, err error) {
-	c = new(conn)
-	c.socket = &socket{readOver: make(chan struct{}), open: &p.open, onPeerClose: func() { p.notePeerClose(c) }}
-	if c.ClientConn, err = p.dialer.dial(ctx, c.socket); err != nil {
-		c.socket.uncount()
+func (p *pool) dial(ctx context.Context) (*conn, error) {
+	c := p.newConn()
+	if err := p.dialer.dial(ctx, c); err != nil {
+		c.uncount()
 		return nil, err
 	}
 	return c, nil

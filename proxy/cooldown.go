@@ -36,7 +36,7 @@ func (p *pool) takeCooled(now time.Time) *conn {
 	}
 	c := shift(&p.coolingDown)
 	// Time alone is not enough: llama.cpp that has had no requests is still llama.cpp.
-	if !c.socket.peerClosed.Load() && c.idleSince.Sub(p.lastEarlyClose) >= closeMemory {
+	if !c.peerClosed.Load() && c.idleSince.Sub(p.lastEarlyClose) >= closeMemory {
 		p.afterStream = keepsOpen
 	}
 	return c

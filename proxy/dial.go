@@ -6,21 +6,18 @@ import (
 	"crypto/tls"
 	"errors"
 	"net"
-	"net/http"
 	"net/url"
 	"sync"
 	"syscall"
 	"time"
 
-	"github.com/tpsproxy/tpsproxy/internal/common/quickconn"
+	"github.com/tpsproxy/tpsproxy/proxy/internal/relay"
 )
 
 const (
 	dialTimeout = 10 * time.Second
 	// maxBacklogWait is the longest wait between two tries of a busy Unix socket.
 	maxBacklogWait = 50 * time.Millisecond
-	// continueTimeout is how long a body waits for the upstream's 100 Continue.
-	continueTimeout = time.Second
 )
 
 // A dialer makes new connections to the upstream.
@@ -29,10 +26,7 @@ type dialer struct {
 	dialSocket       func(ctx context.Context, network, address string) (net.Conn, error)
 	secure           *tls.Config // nil for an upstream in the clear
 	maxSilence       time.Duration
-	transport        *http.Transport
 }
-
-type socketKey struct{}
 
 func newDialer(upstream *url.URL, secure *tls.Config) *dialer {
 	d := &dialer{network: "tcp", address: address(upstream), dialSocket: dialTCP, maxSilence: maxSilence}
@@ -43,42 +37,30 @@ func newDialer(upstream *url.URL, secure *tls.Config) *dialer {
 		d.secure = cmp.Or(secure.Clone(), new(tls.Config))
 		d.secure.NextProtos, d.secure.ServerName = nil, cmp.Or(d.secure.ServerName, upstream.Hostname())
 	}
-	d.transport = &http.Transport{
-		DisableCompression:    true,
-		ExpectContinueTimeout: continueTimeout,
-		WriteBufferSize:       1 << 10, // bodies bypass it
-		DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) {
-			return ctx.Value(socketKey{}).(*socket), nil
-		},
-	}
 	return d
 }
 
-// dial connects s, which is otherwise ready for use.
-func (d *dialer) dial(ctx context.Context, s *socket) (*http.ClientConn, error) {
+// dial gives c its socket.
+func (d *dialer) dial(ctx context.Context, c *conn) error {
 	ctx, cancel := context.WithTimeout(ctx, dialTimeout)
 	defer cancel()
 	raw, err := d.dialSocket(ctx, d.network, d.address)
 	if err != nil {
-		return nil, err
+		return err
 	}
-	s.acks.init(raw, d.maxSilence)
-	if d.secure == nil {
-		s.Conn = quickconn.Wrap(raw)
-	} else {
+	c.socket = raw
+	c.acks.init(raw, d)
+	if d.secure != nil {
 		secure := tls.Client(raw, d.secure)
 		if err := secure.HandshakeContext(ctx); err != nil {
 			_ = raw.Close() // the handshake may have closed it
-			return nil, err
+			return err
 		}
-		s.Conn = secure
+		c.socket = secure
+	} else if plain := relay.NewSocket(raw); plain != nil {
+		c.socket = plain
 	}
-	// The transport is given the socket, with any TLS inside it, so this address is not used.
-	client, err := d.transport.NewClientConn(context.WithValue(ctx, socketKey{}, s), "http", "upstream:80")
-	if err != nil {
-		return nil, errors.Join(err, s.Close())
-	}
-	return client, nil
+	return nil
 }
 
 // dialTCP fails with a shortage if any of a name's addresses does. Package net

@@ -298,7 +298,7 @@ func TestARequestThatWasNotWrittenGetsANewConnection(t *testing.T) {
 	f.post(strings.NewReader("first"))
 	receive(t, f.ended)
 	// From here on its writes fail, as they do once a peer has reset it.
-	if err := f.proxy.conns.ready[0].socket.CloseWrite(); err != nil {
+	if err := f.proxy.conns.ready[0].CloseWrite(); err != nil {
 		t.Fatal(err)
 	}
 	if got := f.post(strings.NewReader("second")); got.body != "second" {

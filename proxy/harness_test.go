@@ -3,6 +3,7 @@ package proxy
 import (
 	"bufio"
 	"bytes"
+	"context"
 	"fmt"
 	"io"
 	"net"
@@ -14,9 +15,27 @@ import (
 	"time"
 
 	"go.uber.org/goleak"
+
+	"github.com/tpsproxy/tpsproxy/internal/server/listener"
 )
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+// onFastPath says that fronts run in the command's own server, where they can.
+var onFastPath bool
+
+func TestMain(m *testing.M) { goleak.VerifyTestMain(bothPaths{m}) }
+
+// bothPaths runs every test on each path.
+type bothPaths struct{ m *testing.M }
+
+func (b bothPaths) Run() int {
+	for _, onFastPath = range []bool{false, true} {
+		if status := b.m.Run(); status != 0 {
+			fmt.Println("on the fast path:", onFastPath)
+			return status
+		}
+	}
+	return 0
+}
 
 // waitTimeout turns a hang into a failure. No test waits it out to pass.
 const waitTimeout = 30 * time.Second
@@ -24,8 +43,13 @@ const waitTimeout = 30 * time.Second
 // A front is a proxy on a loopback port, with what its taps saw.
 type front struct {
 	*httptest.Server
-	proxy *Proxy
-	ended chan *spy
+	proxy  *Proxy
+	ended  chan *spy
+	client *http.Client
+
+	// These are set if it runs in the command's own server.
+	own      *listener.Server
+	cutShort context.CancelCauseFunc
 }
 
 func newFront(t *testing.T, upstream string, options ...func(*Config, *httptest.Server)) *front {
@@ -40,17 +64,47 @@ func newFront(t *testing.T, upstream string, options ...func(*Config, *httptest.
 	}
 	f.proxy = must(New(cfg))
 	f.Config.Handler, f.Config.DisableGeneralOptionsHandler = f.proxy, true
-	if f.EnableHTTP2 {
-		f.StartTLS()
-	} else {
-		f.Start()
-	}
-	f.Client().Timeout = waitTimeout
-	f.Client().Transport.(*http.Transport).DisableCompression = true
-	f.Client().CheckRedirect = func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }
 	t.Cleanup(f.proxy.Close)
-	t.Cleanup(f.Close)
+	_, wrapped := f.Listener.(wrappingListener)
+	switch {
+	case f.EnableHTTP2:
+		f.StartTLS()
+		f.client = f.Client()
+		t.Cleanup(f.Close)
+	case onFastPath && !wrapped:
+		f.startOwnServer(t)
+	default:
+		f.Start()
+		f.client = f.Client()
+		t.Cleanup(f.Close)
+	}
+	f.client.Timeout = waitTimeout
+	f.client.Transport.(*http.Transport).DisableCompression = true
+	f.client.CheckRedirect = func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }
 	return f
+}
+
+func (f *front) startOwnServer(t *testing.T) {
+	ctx := context.Background()
+	if f.Config.BaseContext != nil {
+		ctx = f.Config.BaseContext(f.Listener)
+	}
+	ctx, f.cutShort = context.WithCancelCause(ctx)
+	f.own = listener.New(f.Listener, listener.Config{
+		Handler: f.proxy, Context: ctx, Detach: true, HTTP2: true, HeaderTimeout: waitTimeout, MaxConnections: 10_000, MaxExcess: 1,
+	})
+	f.own.Start(make(chan error, 1))
+	f.URL, f.client = "http://"+f.Listener.Addr().String(), &http.Client{Transport: new(http.Transport)}
+	t.Cleanup(func() {
+		f.client.CloseIdleConnections()
+		f.cutShort(http.ErrServerClosed)
+		f.own.Close()
+		ctx, cancel := context.WithTimeout(context.Background(), waitTimeout)
+		defer cancel()
+		if !f.own.Drain(ctx, 0) {
+			t.Error("a request outlasted its server")
+		}
+	})
 }
 
 // newFrontFor puts a proxy in front of a handler.
@@ -130,7 +184,7 @@ func (f *front) raw(t *testing.T, request string) result {
 }
 
 func (f *front) post(body io.Reader) result {
-	return collect(f.Client().Post(f.URL, "text/plain", body))
+	return collect(f.client.Post(f.URL, "text/plain", body))
 }
 
 // send writes and flushes. The test at the other end notices a failure.

@@ -96,7 +96,7 @@ func TestReplyHeadersThatConnectionNamesAreDropped(t *testing.T) {
 	const named = "X-Hop: 1\r\nKeep-Alive: timeout=5\r\nX-Kept: 1\r\n"
 	for _, connection := range []string{
 		"Connection: X-Hop\r\n", "Connection: close, X-Hop\r\n", "connection: x-hop\nCONNECTION:close\n", "Connection: close,\r\n X-Hop\r\n",
-		"X-Long: " + strings.Repeat("x", 2*maxConnectionHeader) + "\r\nConnection: close, X-Hop\r\n",
+		"X-Long: " + strings.Repeat("x", 8<<10) + "\r\nConnection: close, X-Hop\r\n",
 	} {
 		for _, cut := range []bool{false, true} {
 			// What one reply names is no concern of the other's, nor what a body seems to.

@@ -7,7 +7,6 @@ import (
 	"maps"
 	"net/http"
 	"strings"
-	"sync/atomic"
 )
 
 // An interimWriter is the client as ReverseProxy sees it, which writes only 1xx
@@ -17,7 +16,6 @@ type interimWriter struct {
 	client  http.ResponseWriter
 	allowed bool // HTTP/1.0 has no 1xx replies
 	header  http.Header
-	head    atomic.Pointer[rawHead] // of the connection that the request went to
 }
 
 func (w *interimWriter) Header() http.Header {
@@ -32,9 +30,6 @@ func (w *interimWriter) Header() http.Header {
 func (w *interimWriter) WriteHeader(status int) {
 	if !w.allowed || status == http.StatusContinue {
 		return
-	}
-	if head := w.head.Load(); head != nil {
-		head.restore(w.Header(), true)
 	}
 	dropHopByHop(w.header)
 	h := w.client.Header()

@@ -45,7 +45,7 @@ func (x *exchange) endReplyAndDrain(trailer http.Header) {
 	x.upload.mu.Lock()
 	x.upload.detached = true
 	x.upload.mu.Unlock()
-	conn, buffered, err := client.Hijack()
+	conn, _, err := client.Hijack()
 	if err != nil {
 		return
 	}
@@ -54,10 +54,7 @@ func (x *exchange) endReplyAndDrain(trailer http.Header) {
 	// Errors mean that the client has gone, and then the copy ends at once.
 	_ = conn.SetDeadline(time.Now().Add(lingerFor))
 	if x.in.ProtoAtLeast(1, 1) {
-		_, _ = buffered.WriteString("0\r\n")
-		_ = trailer.Write(buffered)
-		_, _ = buffered.WriteString("\r\n")
-		_ = buffered.Flush()
+		_, _ = conn.Write(endOfChunks(trailer))
 	}
 	if half, ok := unwrap[interface{ CloseWrite() error }](conn); ok {
 		_ = half.CloseWrite()

@@ -1,11 +1,7 @@
 package proxy
 
 import (
-	"context"
 	"crypto/tls"
-	"errors"
-	"io"
-	"net/http"
 	"net/url"
 	"slices"
 	"strconv"
@@ -13,8 +9,6 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
-
-	"github.com/tpsproxy/tpsproxy/internal/common/quickconn"
 )
 
 // A POST that meets a closing connection cannot be sent again, because the
@@ -30,7 +24,7 @@ const (
 )
 
 // A pool sends requests over HTTP/1.1 connections to one upstream.
-// [http.Transport] cannot keep a connection out of use for a while, and it replays requests.
+// [net/http.Transport] cannot keep a connection out of use for a while, and it replays requests.
 type pool struct {
 	dialer *dialer
 	now    func() time.Time
@@ -51,62 +45,6 @@ type pool struct {
 func newPool(upstream *url.URL, secure *tls.Config, maxOpen int) *pool {
 	return &pool{dialer: newDialer(upstream, secure), now: time.Now, maxOpen: int64(maxOpen)}
 }
-
-// roundTrip is as [http.RoundTripper] has it. Before it sends r, it stores in head
-// where the raw headers of any 1xx replies will be.
-func (p *pool) roundTrip(r *http.Request, head *atomic.Pointer[rawHead]) (*http.Response, error) {
-	for c := p.take(); ; c = nil {
-		if c == nil {
-			var err error
-			if c, err = p.connect(r.Context()); err != nil {
-				return nil, err
-			}
-		}
-		head.Store(&c.socket.head)
-		reused, before := !c.idleSince.IsZero(), c.socket.written.Load()
-		reply, err := p.send(c, r)
-		if err == nil || !reused || r.Context().Err() != nil {
-			return reply, err
-		}
-		p.noteFailedReuse(c)
-		// net/http writes the headers before it reads the body, so if nothing
-		// was written the request is untouched and nobody has seen it.
-		if c.socket.written.Load() != before {
-			return nil, err
-		}
-	}
-}
-
-func (p *pool) send(c *conn, r *http.Request) (*http.Response, error) {
-	if r.Body != nil {
-		// A body that net/http knows to be in memory is read before any write.
-		r.Body = opaqueBody{r.Body}
-	}
-	if r.ContentLength > 0 && r.Header["Expect"] == nil {
-		quickconn.JoinNextWrite(c.socket.Conn) // the headers, with the start of the body
-	}
-	c.socket.head.expect()
-	reply, err := c.RoundTrip(r)
-	if err != nil {
-		c.discard()
-		return nil, err
-	}
-	if reply.Close {
-		c.socket.head.restore(reply.Header, false)
-	}
-	if _, tunnel := reply.Body.(io.Writer); !tunnel {
-		c.streamed = isStream(reply) && !reply.Close
-		c.idleLimit = keepAliveLimit(reply.Header.Get("Keep-Alive"))
-		reply.Body = &replyBody{body: reply.Body, pool: p, conn: c, ctx: r.Context()}
-	}
-	return reply, nil
-}
-
-func isStream(reply *http.Response) bool {
-	return reply.ContentLength < 0 || strings.HasPrefix(reply.Header.Get("Content-Type"), "text/event-stream")
-}
-
-type opaqueBody struct{ io.ReadCloser }
 
 // keepAliveLimit is idleLimit, or half of a shorter time that the server names.
 func keepAliveLimit(keepAlive string) time.Duration {
@@ -132,7 +70,7 @@ func (p *pool) take() *conn {
 			c = p.takeEarly(now)
 		}
 		p.mu.Unlock()
-		if c == nil || !c.stale(now) && c.Reserve() == nil {
+		if c == nil || !c.stale(now) && c.reserve() {
 			return c
 		}
 		c.discard()
@@ -151,10 +89,7 @@ func (p *pool) put(c *conn) {
 	now := p.now()
 	p.mu.Lock()
 	c.idleSince, c.cooling = now, c.streamed
-	if c.cooling && c.socket.peerClosed.Load() { // too early for notePeerClose
-		p.afterStream, p.lastEarlyClose = closes, now
-	}
-	keep := !p.closed && len(p.ready)+len(p.coolingDown) < maxIdle && c.Available() > 0
+	keep := !p.closed && len(p.ready)+len(p.coolingDown) < maxIdle
 	if keep {
 		if c.streamed {
 			p.coolingDown = append(p.coolingDown, c)
@@ -168,7 +103,14 @@ func (p *pool) put(c *conn) {
 	p.mu.Unlock()
 	if !keep {
 		c.discard()
+		return
 	}
+	go func() {
+		if c.watch() {
+			p.notePeerClose(c)
+			c.discard()
+		}
+	}()
 }
 
 // closeExpired closes the connections that will not be used again.
@@ -178,7 +120,7 @@ func (p *pool) closeExpired() {
 	p.mu.Lock()
 	isExpired := func(c *conn) bool {
 		if p.closed || c.stale(now) {
-			c.socket.uncount() // now, or a request could find it neither idle nor closed
+			c.uncount() // now, or a request could find it neither idle nor closed
 			expired = append(expired, c)
 			return true
 		}
@@ -202,36 +144,4 @@ func (p *pool) close() {
 	p.closed = true
 	p.mu.Unlock()
 	p.closeExpired()
-}
-
-// replyBody returns its connection to the pool when it has been read.
-type replyBody struct {
-	body io.ReadCloser
-	pool *pool
-	conn *conn // nil once it has been given up
-	ctx  context.Context
-}
-
-func (b *replyBody) Read(p []byte) (int, error) {
-	n, err := b.body.Read(p)
-	if err != nil && b.conn != nil && errors.Is(err, io.EOF) && b.ctx.Err() == nil {
-		b.pool.put(b.conn)
-		b.conn = nil
-	}
-	return n, err
-}
-
-func (b *replyBody) Close() error {
-	if b.conn != nil {
-		b.conn.discard()
-		b.conn = nil
-	}
-	return b.body.Close()
-}
-
-// bodyHasArrived reports whether a reply's body can be read without waiting, so
-// that its headers need no write of their own.
-func bodyHasArrived(reply *http.Response) bool {
-	b, ok := reply.Body.(*replyBody)
-	return ok && reply.ContentLength > 0 && b.body != http.NoBody && b.conn.socket.pastHeaders.Load()
 }

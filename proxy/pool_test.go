@@ -7,7 +7,6 @@ import (
 	"net"
 	"net/http"
 	"net/url"
-	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -31,7 +30,7 @@ func TestIdleConnectionsAreClosedBeforeAnEngineWouldCloseThem(t *testing.T) {
 			return ours, nil
 		}
 		for range streams { // each gets a new connection, since the others are cooling down
-			reply, err := p.roundTrip(must(http.NewRequest(http.MethodGet, upstream.String(), nil)), new(atomic.Pointer[rawHead]))
+			reply, err := p.RoundTrip(must(http.NewRequest(http.MethodGet, upstream.String(), nil)))
 			if err != nil {
 				t.Fatal(err)
 			}

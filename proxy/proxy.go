@@ -97,7 +97,7 @@ func (p *Proxy) Close() { p.conns.close() }
 // To cut requests short at shutdown, cancel their context with the cause
 // [http.ErrServerClosed].
 func (p *Proxy) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	x := &exchange{proxy: p, client: w, in: r}
+	x := &exchange{proxy: p, client: w, in: r, tap: new(guardedTap)}
 	x.interim.client, x.interim.allowed = w, r.ProtoAtLeast(1, 1)
 	x.tap.open(&p.cfg, r, time.Now())
 	defer func() { x.tap.end(errHandlerPanicked, time.Now()) }()
@@ -107,7 +107,7 @@ func (p *Proxy) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	case err != nil:
 		x.sendError(err)
 	case reply != nil:
-		x.relay(reply)
+		x.forward(reply)
 	default: // a tunnel, which has closed
 		x.tap.end(nil, time.Now())
 	}
@@ -125,7 +125,7 @@ type exchange struct {
 	client  http.ResponseWriter
 	interim interimWriter
 	in      *http.Request
-	tap     guardedTap
+	tap     *guardedTap
 	upload  upload
 	filter  Filter
 }
@@ -137,7 +137,7 @@ type exchange struct {
 // for every open stream or small enough to split events.
 func (x *exchange) send() (reply *http.Response, err error) {
 	if x.in.ContentLength != 0 {
-		x.upload.source, x.upload.tap = x.in.Body, &x.tap
+		x.upload.source, x.upload.tap = x.in.Body, x.tap
 	}
 	if err := x.checkRequest(); err != nil {
 		return nil, err
@@ -179,31 +179,34 @@ func (x *exchange) send() (reply *http.Response, err error) {
 // RoundTrip implements [http.RoundTripper].
 func (x *exchange) RoundTrip(out *http.Request) (reply *http.Response, err error) {
 	if edit := x.proxy.cfg.Edit; edit != nil {
-		reply, x.filter, err = edit(out, unedited{x})
+		reply, x.filter, err = edit(out, x.proxy.conns)
 		return reply, err
 	}
-	return unedited{x}.RoundTrip(out)
-}
-
-// unedited is the upstream as an [Editor] sees it.
-type unedited struct{ x *exchange }
-
-func (u unedited) RoundTrip(out *http.Request) (*http.Response, error) {
-	return u.x.proxy.conns.roundTrip(out, &u.x.interim.head)
+	return x.proxy.conns.RoundTrip(out)
 }
 
 // classifyError says what caused an error on the upstream's side: a shutdown, the
 // client, or the upstream itself.
 func (x *exchange) classifyError(err error) error {
-	switch cause := context.Cause(x.in.Context()); {
-	case errors.Is(cause, http.ErrServerClosed):
-		return http.ErrServerClosed
-	case cause != nil, x.upload.failed.Load():
-		return context.Canceled
+	if x.in.Context().Err() != nil || x.upload.failed.Load() {
+		return cutShort(x.in.Context())
 	}
-	// Not wrapped: a tap must not mistake it for one of the two above.
-	err = fmt.Errorf("upstream %s: %s", x.proxy.name, err.Error())
-	if report := x.proxy.cfg.OnUpstreamError; report != nil {
+	return x.proxy.blameUpstream(err)
+}
+
+// cutShort returns the cause for a request that a shutdown or its client has ended.
+func cutShort(request context.Context) error {
+	if errors.Is(context.Cause(request), http.ErrServerClosed) {
+		return http.ErrServerClosed
+	}
+	return context.Canceled
+}
+
+// blameUpstream reports err, and returns it as a cause.
+func (p *Proxy) blameUpstream(err error) error {
+	// Not wrapped: a tap must not mistake it for a cause of cutShort's.
+	err = fmt.Errorf("upstream %s: %s", p.name, err.Error())
+	if report := p.cfg.OnUpstreamError; report != nil {
 		report(err)
 	}
 	return err

@@ -1,8 +1,8 @@
 package proxy
 
 import (
+	"bytes"
 	"cmp"
-	"context"
 	"errors"
 	"io"
 	"maps"
@@ -19,11 +19,15 @@ import (
 // holds none. They are large, so that an event is not split.
 var copyBuffers = sync.Pool{New: func() any { return new([64 << 10]byte) }}
 
-// relay gives the upstream's reply to the client.
-func (x *exchange) relay(reply *http.Response) {
+// forward gives the upstream's reply to the client.
+func (x *exchange) forward(reply *http.Response) {
 	defer reply.Body.Close()
 	x.tap.call(func(t Tap) { t.ReplyHeader(reply.StatusCode, reply.Header, time.Now()) })
 	announced := x.writeHeader(reply)
+	if stream := x.prepareFastPath(reply); stream != nil {
+		x.takeFastPath(stream, reply)
+		return
+	}
 
 	cause := x.copyBody(reply)
 	x.tap.end(cause, time.Now())
@@ -85,22 +89,22 @@ func (x *exchange) closeIfUploading() {
 // copyBody returns the cause for [Tap.End].
 func (x *exchange) copyBody(reply *http.Response) error {
 	client := http.NewResponseController(x.client)
-	if !bodyHasArrived(reply) && !flushed(client) {
-		return x.clientGone()
+	t, unedited := reply.Body.(*trip)
+	// The headers of a body that is here need no write of their own.
+	if arrived := unedited && reply.ContentLength > 0 && t.bodyHasArrived(); !arrived && !flushed(client) {
+		return cutShort(x.in.Context())
 	}
 	for {
-		// On a chunked body, an empty read waits for the next chunk.
-		_, err := reply.Body.Read(nil)
-		buf := copyBuffers.Get().(*[64 << 10]byte)
-		n := 0
-		if err == nil {
-			n, err = reply.Body.Read(buf[:])
+		if unedited {
+			t.awaitChunk()
 		}
+		buf := copyBuffers.Get().(*[64 << 10]byte)
+		n, err := reply.Body.Read(buf[:])
 		delivered := x.deliver(client, buf[:n], err != nil)
 		copyBuffers.Put(buf)
 		switch {
 		case !delivered:
-			return x.clientGone()
+			return cutShort(x.in.Context())
 		case errors.Is(err, io.EOF):
 			return nil
 		case err != nil:
@@ -133,26 +137,32 @@ func flushed(client *http.ResponseController) bool {
 	return err == nil || errors.Is(err, http.ErrNotSupported)
 }
 
-func (x *exchange) clientGone() error {
-	if errors.Is(context.Cause(x.in.Context()), http.ErrServerClosed) {
-		return http.ErrServerClosed
-	}
-	return context.Canceled
-}
-
 // abortReply ends the reply so that the client cannot take it for whole.
 func (x *exchange) abortReply() {
 	if !x.in.ProtoAtLeast(1, 1) {
-		// Without chunks a close is how a reply ends, so it takes a reset.
 		if conn, _, err := http.NewResponseController(x.client).Hijack(); err == nil {
-			if tcp, ok := unwrap[tcpConn](conn); ok {
-				_ = tcp.SetLinger(0) // failing that, a close is all there is
-				_ = tcp.Close()      // first, or TLS would announce a clean end
-			}
-			_ = conn.Close()
+			reset(conn)
 		}
 	}
 	panic(http.ErrAbortHandler)
+}
+
+// reset breaks off a reply that has no chunks, for which a close is a clean end.
+func reset(conn net.Conn) {
+	if tcp, ok := unwrap[tcpConn](conn); ok {
+		_ = tcp.SetLinger(0) // failing that, a close is all there is
+		_ = tcp.Close()      // first, or TLS would announce a clean end
+	}
+	_ = conn.Close()
+}
+
+const lastChunk = "0\r\n"
+
+// endOfChunks returns what ends a chunked body.
+func endOfChunks(trailer http.Header) []byte {
+	end := bytes.NewBufferString(lastChunk)
+	_ = trailer.Write(end) // a buffer takes it all
+	return append(end.Bytes(), "\r\n"...)
 }
 
 type tcpConn interface {

@@ -43,7 +43,7 @@ func TestRepliesAreUnbuffered(t *testing.T) {
 					}
 				}, func(_ *Config, s *httptest.Server) { s.EnableHTTP2 = http2 })
 
-				reply, err := f.Client().Get(f.URL) // the headers come alone
+				reply, err := f.client.Get(f.URL) // the headers come alone
 				if err != nil {
 					t.Fatal(err)
 				}
@@ -215,7 +215,7 @@ func TestAMultipartUploadIsNotHeld(t *testing.T) {
 
 	var start, end runtime.MemStats
 	runtime.ReadMemStats(&start)
-	got := collect(f.Client().Post(f.URL, form.FormDataContentType(), body))
+	got := collect(f.client.Post(f.URL, form.FormDataContentType(), body))
 	runtime.ReadMemStats(&end)
 	if want := digest(randomBytes(size)); got.body != want {
 		t.Errorf("got %v, want the digest %q", got, want)

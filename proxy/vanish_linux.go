@@ -2,8 +2,9 @@ package proxy
 
 import (
 	"errors"
-	"net"
+	"io"
 	"sync/atomic"
+	"syscall"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -23,7 +24,7 @@ var errVanished = errors.New("it has stopped acknowledging what is sent to it")
 //
 // TCP_USER_TIMEOUT would also end an upload to a live engine that is not reading yet.
 type ackWatch struct {
-	tcp   *net.TCPConn // nil if there is nothing to watch
+	tcp   rawSocket // nil if there is nothing to watch
 	limit time.Duration
 	timer *time.Timer
 
@@ -31,9 +32,14 @@ type ackWatch struct {
 	armed, vanished atomic.Bool
 }
 
-func (w *ackWatch) init(c net.Conn, limit time.Duration) {
-	if w.tcp, _ = c.(*net.TCPConn); w.tcp != nil {
-		w.limit, w.timer = limit, time.AfterFunc(limit, w.check)
+type rawSocket interface {
+	syscall.Conn
+	io.Closer
+}
+
+func (w *ackWatch) init(s socket, d *dialer) {
+	if tcp, ok := s.(rawSocket); ok && d.network == "tcp" {
+		w.tcp, w.limit, w.timer = tcp, d.maxSilence, time.AfterFunc(d.maxSilence, w.check)
 		w.timer.Stop()
 	}
 }
@@ -60,7 +66,7 @@ func (w *ackWatch) stop() {
 
 // explain returns the reason for a failed read or write.
 func (w *ackWatch) explain(err error) error {
-	if w.vanished.Load() {
+	if err != nil && w.vanished.Load() {
 		return errVanished
 	}
 	return err
@@ -80,7 +86,9 @@ func (w *ackWatch) check() {
 	// Two tries, so that one lost packet after a quiet spell is not enough.
 	case max(info.Retransmits, info.Probes) >= 2 && time.Duration(info.Last_ack_recv)*time.Millisecond >= w.limit:
 		w.vanished.Store(true)
-		_ = w.tcp.SetLinger(0) // or the kernel would go on sending
+		w.control(func(fd int) {
+			_ = unix.SetsockoptLinger(fd, unix.SOL_SOCKET, unix.SO_LINGER, &unix.Linger{Onoff: 1}) // or the kernel would go on sending
+		})
 		_ = w.tcp.Close()
 	case writing || info.Unacked > 0 || info.Notsent_bytes > 0:
 		w.control(func(fd int) {

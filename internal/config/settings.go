@@ -45,6 +45,7 @@ type Settings struct {
 	MaxConnections positiveInt      `env:"MAX_CONNECTIONS" example:"4000" help:"how many connections clients may have to each upstream (default: what the descriptor limit allows)"`
 	HeaderTimeout  positiveDuration `env:"HEADER_TIMEOUT" envDefault:"10s" example:"30s" help:"how long a client may take to send its request's headers"`
 
+	FastPath     bool   `env:"FAST_PATH" envDefault:"true" example:"false" help:"carry plain HTTP/1 streams in an event loop on Linux; false sends all by the portable path"`
 	PreserveHost bool   `env:"PRESERVE_HOST" envDefault:"false" example:"true" help:"send the client's Host header in place of the upstream's"`
 	TLSCert      string `env:"TLS_CERT" example:"/etc/tpsproxy/tls.crt" help:"a PEM certificate chain, to serve clients over TLS"`
 	TLSKey       string `env:"TLS_KEY" example:"/etc/tpsproxy/tls.key" help:"that certificate's PEM key"`

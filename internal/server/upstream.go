@@ -100,11 +100,7 @@ func (s *Server) serveUpstream(u *upstreamServer) {
 	secure := s.certificate.tlsConfig()
 	u.secure = secure != nil
 	u.server = s.newListener(u.socket, listener.Config{
-		Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-			s.activeRequests.Add(1)
-			defer s.activeRequests.Add(-1)
-			u.proxy.ServeHTTP(w, r)
-		}),
+		Handler: u.proxy, Running: &s.activeRequests, Detach: s.cfg.FastPath,
 		Context: s.requestContext, TLS: secure, HTTP2: true,
 		MaxConnections: s.limits.clients, MaxExcess: s.limits.excessClients,
 		OverLimit: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { u.proxy.ServeHTTP(w, r.WithContext(overLimit)) }),

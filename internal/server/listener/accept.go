@@ -8,8 +8,6 @@ import (
 	"net/http"
 	"syscall"
 	"time"
-
-	"github.com/tpsproxy/tpsproxy/internal/common/quickconn"
 )
 
 const (
@@ -39,7 +37,6 @@ func (a acceptor) Accept() (net.Conn, error) {
 	if err != nil {
 		return nil, err
 	}
-	socket = quickconn.Wrap(socket)
 	c := &conn{Conn: socket, socket: socket, server: s, since: time.Now(), onSpare: onSpare}
 	if s.cfg.TLS != nil {
 		c.Conn = tls.Server(socket, s.cfg.TLS)

@@ -16,7 +16,7 @@ import (
 
 // The phases of a connection.
 const (
-	unused  int32 = iota // nothing has been asked of it
+	unused  int32 = iota // net/http has read nothing from it
 	waiting              // for the first byte of an HTTP/1 request
 	reading              // the headers of an HTTP/1 request
 	serving              // a handler has the request, or its reply is being finished
@@ -39,6 +39,7 @@ type conn struct {
 	phase    atomic.Int32
 	asked    atomic.Bool // a handler has had a request from it
 	onSpare  bool        // it took a spare descriptor, so it is never admitted
+	unread   []byte      // what net/http had read ahead when the connection was detached
 
 	since        time.Time     // when it was accepted, or last fell idle
 	expired      time.Time     // when a drain last told it to close
@@ -53,11 +54,14 @@ func (c *conn) Read(p []byte) (int, error) {
 		if !c.open() {
 			return 0, io.EOF
 		}
+		if c.asked.Load() {
+			return c.readResumed(p)
+		}
 		return c.readFirst(p)
 	case waiting:
 		return c.readFirst(p)
 	case reading:
-		n, err := c.Conn.Read(p)
+		n, err := c.read(p)
 		if errors.Is(err, os.ErrDeadlineExceeded) && c.phase.Load() == reading {
 			c.fail(http.StatusRequestTimeout, "the headers took too long")
 		}
@@ -67,14 +71,23 @@ func (c *conn) Read(p []byte) (int, error) {
 	case failed:
 		return 0, io.EOF
 	}
-	return c.Conn.Read(p)
+	return c.read(p)
+}
+
+func (c *conn) read(p []byte) (int, error) {
+	if len(c.unread) == 0 {
+		return c.Conn.Read(p)
+	}
+	n := copy(p, c.unread)
+	c.unread = c.unread[n:]
+	return n, nil
 }
 
 // readFrames ends the connection when a drain finds it idle, unless a request has arrived.
 // Only a drain gives it a deadline.
 func (c *conn) readFrames(p []byte) (int, error) {
 	for {
-		n, err := c.Conn.Read(p)
+		n, err := c.read(p)
 		if n > 0 || !errors.Is(err, os.ErrDeadlineExceeded) {
 			return n, err
 		}
@@ -130,7 +143,7 @@ func (c *conn) fail(status int, reason string) {
 
 // readFirst reads the start of a request, from which its headers' time runs.
 func (c *conn) readFirst(p []byte) (int, error) {
-	n, err := c.Conn.Read(p)
+	n, err := c.read(p)
 	if n == 0 && errors.Is(err, os.ErrDeadlineExceeded) && c.phase.Load() == waiting {
 		_ = c.SetReadDeadline(time.Now().Add(lastRead))
 		n, err = c.Conn.Read(p)

@@ -74,6 +74,8 @@ func (s *Server) Close() {
 type closingWriter struct {
 	http.ResponseWriter
 	server      *Server
+	conn        *conn
+	request     *http.Request
 	overLimit   bool
 	wroteHeader bool
 }

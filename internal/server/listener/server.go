@@ -48,6 +48,12 @@ type Config struct {
 	MaxConnections, MaxExcess int
 	OverLimit                 http.Handler
 
+	// Detach lets a handler take a plain HTTP/1 connection for the rest of its reply, as a
+	// Writer of package detach. Context must end before [Server.Close] is called.
+	Detach bool
+	// Running, if set, counts the requests that are running, with those of any other servers.
+	Running *atomic.Int64
+
 	// OnRefusal, if set, is told of each request that is refused before a handler has it.
 	// The status is 503 for a connection over the limit that was closed before its request came.
 	OnRefusal func(status int, reason string)
@@ -63,7 +69,7 @@ type Server struct {
 
 	closing   atomic.Bool // replies close their connections
 	accepting sync.WaitGroup
-	requests  atomic.Int64 // tunnels included
+	requests  atomic.Int64 // tunnels and detached replies included
 
 	mu     sync.Mutex // guards the rest, and changes to each conn
 	conns  map[*conn]struct{}
@@ -112,12 +118,12 @@ func (s *Server) Start(failed chan<- error) {
 }
 
 func (s *Server) serveHTTP(w http.ResponseWriter, r *http.Request) {
-	s.requests.Add(1)
-	defer s.requests.Add(-1)
+	s.count(1)
+	defer s.count(-1)
 	c := r.Context().Value(connKey{}).(*conn)
 	r.TLS = c.tlsState
 	admitted := c.beginRequest()
-	w = &closingWriter{ResponseWriter: w, server: s, overLimit: !admitted}
+	w = &closingWriter{ResponseWriter: w, server: s, conn: c, request: r, overLimit: !admitted}
 	if !admitted {
 		s.cfg.OverLimit.ServeHTTP(w, r)
 		return
@@ -128,6 +134,12 @@ func (s *Server) serveHTTP(w http.ResponseWriter, r *http.Request) {
 		defer stop()
 	}
 	s.cfg.Handler.ServeHTTP(w, r)
+}
+
+func (s *Server) count(requests int64) {
+	if s.requests.Add(requests); s.cfg.Running != nil {
+		s.cfg.Running.Add(requests)
+	}
 }
 
 func (s *Server) refused(status int, reason string) {

@@ -1,0 +1,151 @@
+//go:build amd64 || arm64
+
+package relay
+
+import (
+	"cmp"
+	"os"
+	"runtime"
+	"slices"
+	"sync"
+
+	"golang.org/x/sys/unix"
+)
+
+const (
+	// Streams that share a loop share its wake-ups, so another starts only when each has
+	// fullLoop of them. That many keep a core busy at about 1,000 events a second each.
+	fullLoop = 64
+	// maxLoops bounds their descriptors. There are never more than GOMAXPROCS either.
+	maxLoops = 32
+	// maxBatch is how many events a loop takes at once.
+	maxBatch = 128
+)
+
+// A loop waits for the sockets of many streams, and serves them in one goroutine.
+type loop struct {
+	epoll int
+	file  *os.File // the epoll, for Go's poller to wait for
+
+	mu      sync.Mutex
+	streams map[uint64]*Stream // by id
+}
+
+// loops are those of the whole process. Its lock comes before any loop's.
+var loops struct {
+	sync.Mutex
+	all    []*loop
+	lastID uint64
+}
+
+// join gives s an id and a loop.
+func (s *Stream) join() error {
+	loops.Lock()
+	defer loops.Unlock()
+	var l *loop
+	if len(loops.all) > 0 {
+		// A loop's streams change only under both locks.
+		l = slices.MinFunc(loops.all, func(a, b *loop) int {
+			return cmp.Compare(max(len(a.streams), fullLoop-1), max(len(b.streams), fullLoop-1))
+		})
+	}
+	if l == nil || len(l.streams) >= fullLoop && len(loops.all) < min(runtime.GOMAXPROCS(0), maxLoops) {
+		var err error
+		if l, err = startLoop(); err != nil {
+			return err
+		}
+		loops.all = append(loops.all, l)
+	}
+	loops.lastID++
+	s.id, s.loop = loops.lastID, l
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.streams[s.id] = s
+	return nil
+}
+
+// leave ends the loop if s was its last stream. It must not be called from the loop, since
+// closing the epoll waits for that.
+func (s *Stream) leave() {
+	l := s.loop
+	loops.Lock()
+	l.mu.Lock()
+	delete(l.streams, s.id)
+	last := len(l.streams) == 0
+	l.mu.Unlock()
+	if last {
+		loops.all = slices.DeleteFunc(loops.all, func(other *loop) bool { return other == l })
+	}
+	loops.Unlock()
+	if last {
+		_ = l.file.Close() // nothing was written
+	}
+}
+
+func startLoop() (*loop, error) {
+	epoll, err := unix.EpollCreate1(unix.EPOLL_CLOEXEC)
+	if err != nil {
+		return nil, err
+	}
+	_ = unix.SetNonblock(epoll, true) // or pollable fails
+	file, err := pollable(epoll)
+	if err != nil {
+		return nil, err
+	}
+	l := &loop{epoll: epoll, file: file, streams: map[uint64]*Stream{}}
+	go l.run()
+	return l, nil
+}
+
+// run waits in Go's poller, and so holds no thread.
+func (l *loop) run() {
+	space := workspaces.Get().(*workspace)
+	defer workspaces.Put(space)
+	raw, _ := l.file.SyscallConn() // it fails only for a nil file
+	events := make([]unix.EpollEvent, maxBatch)
+	_ = raw.Read(func(uintptr) (done bool) { // until the file is closed
+		for served := 0; ; {
+			ready := readyEvents(l.epoll, events)
+			if len(ready) == 0 {
+				return false
+			}
+			for _, event := range ready {
+				l.serve(event, space)
+			}
+			if served += len(ready); served >= maxBatch {
+				served = 0
+				yield()
+				runtime.Gosched()
+			}
+		}
+	})
+}
+
+func (l *loop) serve(event unix.EpollEvent, space *workspace) {
+	key := uint64(uint32(event.Fd)) | uint64(uint32(event.Pad))<<32
+	l.mu.Lock()
+	s := l.streams[key/2]
+	l.mu.Unlock()
+	if s != nil {
+		s.serve(side(key%2), event.Events, space)
+	}
+}
+
+// A side is one of a stream's two sockets.
+type side uint64
+
+const (
+	upstreamSide side = iota
+	clientSide
+)
+
+// noEvents keeps a socket in the epoll and waits for nothing. An error or a hang-up is
+// reported regardless, and this makes that happen only once.
+const noEvents = unix.EPOLLONESHOT
+
+// control names a socket by its stream's id, since an event may outlive a descriptor.
+// Only adding one can fail while it is open.
+func (s *Stream) control(op, fd int, of side, events uint32) error {
+	key := 2*s.id + uint64(of)
+	return unix.EpollCtl(s.loop.epoll, op, fd, &unix.EpollEvent{Events: events, Fd: int32(key), Pad: int32(key >> 32)})
+}

@@ -1,0 +1,289 @@
+//go:build amd64 || arm64
+
+package relay
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"sync"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// maxRead is large, so that an event is not split.
+const maxRead = 64 << 10
+
+// A workspace has the buffers for one read. All streams of a loop share one.
+type workspace struct {
+	in, data [maxRead]byte
+	out      []byte
+
+	// The write in progress, and the function that makes it, which is allocated once.
+	unsent []byte
+	errno  unix.Errno
+	send   func(fd uintptr)
+}
+
+var workspaces = sync.Pool{New: func() any {
+	w := new(workspace)
+	w.send = func(fd uintptr) {
+		var n int
+		n, w.errno = send(int(fd), w.unsent, 0)
+		w.unsent = w.unsent[n:]
+	}
+	return w
+}}
+
+// A Stream is one reply on its way.
+type Stream struct {
+	id   uint64
+	loop *loop
+
+	mu       sync.Mutex // guards the rest
+	running  bool
+	upstream int
+	// client stays with Go's poller, which only data from the client would wake.
+	client syscall.RawConn
+	clock  arrivals
+	chunks chunkReader
+	reply  Reply
+	// unfinished is the start of a line of the framing. unsent is what the client has yet to take.
+	unfinished, unsent []byte
+	// over is how the body ended, once it has.
+	over        error
+	source      *Socket // until Start
+	stopContext func() bool
+}
+
+var errUnacknowledged = errors.New("the request has not been acknowledged")
+
+// Prepare does all that can fail in relaying a reply, whose head has been read from
+// upstream. After an error nothing has changed. Otherwise Start or Discard must follow.
+func Prepare(upstream *Socket, client syscall.RawConn) (*Stream, error) {
+	s := &Stream{upstream: -1, client: client, source: upstream}
+	err := control(upstream.raw, func(fd int) (err error) {
+		// TCP's keep-alive, which is all that notices a vanished upstream here, would not run.
+		if queued, _ := unix.IoctlGetInt(fd, unix.SIOCOUTQ); queued > 0 {
+			return errUnacknowledged
+		}
+		// Closing the first descriptor is the only way to leave Go's poller, which
+		// would wake for each event.
+		s.upstream, err = unix.FcntlInt(uintptr(fd), unix.F_DUPFD_CLOEXEC, 0)
+		return err
+	})
+	if err != nil {
+		return nil, err
+	}
+	if err := s.join(); err != nil {
+		return nil, errors.Join(err, unix.Close(s.upstream))
+	}
+	if err := cmp.Or(s.control(unix.EPOLL_CTL_ADD, s.upstream, upstreamSide, noEvents), s.controlClient(unix.EPOLL_CTL_ADD, noEvents)); err != nil {
+		s.Discard()
+		return nil, err
+	}
+	return s, nil
+}
+
+// Discard undoes Prepare.
+func (s *Stream) Discard() {
+	s.unregister()
+	_ = unix.Close(s.upstream) // nothing was written to it
+	s.leave()
+}
+
+// Start closes the upstream's Socket, and carries the reply on its connection in the
+// background. The caller must not write to the client until the reply's observer has been
+// told of the end.
+func (s *Stream) Start(reply Reply) {
+	space := workspaces.Get().(*workspace)
+	defer workspaces.Put(space)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	start, cut := reply.Start, s.source.cut
+	_, s.clock, s.source = s.source.Close(), s.source.clock, nil
+	s.running, s.reply, s.reply.Start = true, reply, nil
+	s.stopContext = context.AfterFunc(reply.Context, s.cancel)
+	s.awaitUpstream()
+	if cut {
+		// The time of a read is that of its last packet, so the rest of that packet belongs with it.
+		s.read(start, space)
+	} else {
+		s.forward(start, nil, space)
+	}
+}
+
+func (s *Stream) cancel() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.running {
+		s.end(context.Cause(s.reply.Context))
+	}
+}
+
+func (s *Stream) serve(from side, events uint32, space *workspace) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	switch blocked := len(s.unsent) > 0; {
+	case !s.running:
+	case from == clientSide && events&^unix.EPOLLOUT != 0:
+		s.end(ErrClientGone)
+	case from == clientSide && blocked:
+		s.resume(space)
+	case from == upstreamSide && !blocked:
+		s.read(s.unfinished, space)
+	}
+}
+
+// read forwards the upstream's next bytes, after some that were read before.
+func (s *Stream) read(earlier []byte, space *workspace) {
+	have := copy(space.in[:], earlier)
+	n, stamp, errno := receive(s.upstream, space.in[have:])
+	var err error
+	switch {
+	case errno == unix.EAGAIN:
+	case errno != 0:
+		err = os.NewSyscallError("read", errno)
+	case n == 0:
+		err = io.ErrUnexpectedEOF
+	default:
+		s.clock.note(stamp, now(), have+n < maxRead)
+	}
+	s.forward(space.in[:have+n], err, space)
+}
+
+// forward writes before it shows the data to the observer, so that measuring delays no event of its own stream.
+func (s *Stream) forward(in []byte, readErr error, space *workspace) {
+	n, data, err := s.chunks.read(in, space.data[:0])
+	if s.over = cmp.Or(err, readErr); s.over == nil {
+		s.unfinished = append(s.unfinished[:0], in[n:]...)
+	}
+	out := in[:n]
+	if s.reply.Filter != nil || s.reply.Unchunked {
+		out = s.reframe(data, space)
+	}
+	unsent, ok := s.write(out, space)
+	if len(data) > 0 {
+		s.reply.Observer.Piece(data, s.clock.time())
+	}
+	switch {
+	case !ok:
+		s.end(ErrClientGone)
+	case len(unsent) > 0:
+		s.unsent = bytes.Clone(unsent)
+		s.reply.Observer.Blocked(s.clock.advance())
+		s.awaitClient()
+	case s.over != nil:
+		s.end(s.over)
+	}
+}
+
+// reframe breaks off only this stream if its filter panics, as net/http would.
+func (s *Stream) reframe(data []byte, space *workspace) []byte {
+	defer func() {
+		if v := recover(); v != nil {
+			s.over = fmt.Errorf("panic in a filter: %v", v)
+		}
+	}()
+	if filter := s.reply.Filter; filter != nil {
+		data = filter(data, s.over != nil)
+	}
+	if s.reply.Unchunked {
+		return data
+	}
+	space.out = appendChunk(space.out[:0], data)
+	return space.out
+}
+
+// write returns what the client's socket had no room for.
+func (s *Stream) write(p []byte, space *workspace) (unsent []byte, ok bool) {
+	if len(p) == 0 {
+		return nil, true
+	}
+	space.unsent = p
+	err := s.client.Control(space.send)
+	unsent, space.unsent = space.unsent, nil
+	return unsent, err == nil && (space.errno == 0 || space.errno == unix.EAGAIN)
+}
+
+func (s *Stream) resume(space *workspace) {
+	unsent, ok := s.write(s.unsent, space)
+	switch {
+	case !ok:
+		s.end(ErrClientGone)
+	case len(unsent) > 0:
+		s.unsent = unsent
+	case s.over != nil:
+		s.end(s.over)
+	default:
+		s.unblock()
+		s.awaitUpstream()
+	}
+}
+
+func (s *Stream) unblock() {
+	s.unsent = nil
+	s.reply.Observer.Unblocked(s.clock.advance())
+}
+
+func (s *Stream) awaitUpstream() { s.await(unix.EPOLLIN, unix.EPOLLRDHUP) }
+
+func (s *Stream) awaitClient() { s.await(noEvents, unix.EPOLLRDHUP|unix.EPOLLOUT) }
+
+// await ignores a client's socket that its server has closed. The server ends the context too.
+func (s *Stream) await(upstream, client uint32) {
+	_ = s.control(unix.EPOLL_CTL_MOD, s.upstream, upstreamSide, upstream)
+	_ = s.controlClient(unix.EPOLL_CTL_MOD, client)
+}
+
+// unregister cannot be left to a close, since a process that is being started shares the sockets.
+func (s *Stream) unregister() {
+	_ = s.control(unix.EPOLL_CTL_DEL, s.upstream, upstreamSide, 0)
+	_ = s.controlClient(unix.EPOLL_CTL_DEL, 0)
+}
+
+func (s *Stream) controlClient(op int, events uint32) error {
+	return control(s.client, func(fd int) error { return s.control(op, fd, clientSide, events) })
+}
+
+// end takes [io.EOF] for a whole body.
+func (s *Stream) end(err error) {
+	if s.running = false; len(s.unsent) > 0 {
+		s.unblock()
+	}
+	result := Result{Trailer: s.chunks.trailer, At: s.clock.time()}
+	if !errors.Is(err, io.EOF) {
+		result = Result{Err: err, At: s.clock.advance()}
+	}
+	s.unregister()
+	go func() {
+		s.stopContext()
+		if result.Err != nil || s.chunks.surplus {
+			_ = unix.Close(s.upstream) // which is what stops the engine
+		} else if f, err := pollable(s.upstream); err == nil {
+			result.Upstream = newSocket(f)
+		}
+		s.leave()
+		s.reply.Observer.End(result)
+	}()
+}
+
+func control(socket syscall.RawConn, f func(fd int) error) (err error) {
+	closed := socket.Control(func(fd uintptr) { err = f(int(fd)) })
+	return cmp.Or(closed, err)
+}
+
+// pollable gives a descriptor to Go's poller, or else closes it.
+func pollable(fd int) (*os.File, error) {
+	f := os.NewFile(uintptr(fd), "socket")
+	if err := f.SetReadDeadline(time.Time{}); err != nil {
+		return nil, errors.Join(err, f.Close())
+	}
+	return f, nil
+}
