@@ -2,21 +2,15 @@ package proxy
 
 import (
 	"errors"
-	"io"
+	"net"
 	"os"
 	"sync/atomic"
 	"time"
 )
 
-// A socket is what a connection to the upstream is read and written through.
-type socket interface {
-	io.ReadWriteCloser
-	SetReadDeadline(time.Time) error
-}
-
 // A conn carries one request at a time to the upstream. It has a goroutine only while it is idle.
 type conn struct {
-	socket socket
+	socket net.Conn
 	acks   ackWatch
 
 	open      *atomic.Int64 // the pool's count, which includes this connection until uncount
@@ -72,7 +66,7 @@ func (c *conn) Write(p []byte) (int, error) {
 
 // CloseWrite lets a tunnel pass a half-close on.
 func (c *conn) CloseWrite() error {
-	if half, ok := c.socket.(interface{ CloseWrite() error }); ok {
+	if half, ok := c.socket.(halfCloser); ok {
 		return half.CloseWrite()
 	}
 	return errors.ErrUnsupported

@@ -48,18 +48,16 @@ func (d *dialer) dial(ctx context.Context, c *conn) error {
 	if err != nil {
 		return err
 	}
-	c.socket = raw
-	c.acks.init(raw, d)
-	if d.secure != nil {
-		secure := tls.Client(raw, d.secure)
-		if err := secure.HandshakeContext(ctx); err != nil {
-			_ = raw.Close() // the handshake may have closed it
-			return err
-		}
-		c.socket = secure
-	} else if plain := relay.NewSocket(raw); plain != nil {
-		c.socket = plain
+	if c.acks.init(raw, d); d.secure == nil {
+		c.socket = relay.Wrap(raw)
+		return nil
 	}
+	secure := tls.Client(raw, d.secure)
+	if err := secure.HandshakeContext(ctx); err != nil {
+		_ = raw.Close() // the handshake may have closed it
+		return err
+	}
+	c.socket = secure
 	return nil
 }
 

@@ -1,6 +1,8 @@
 package proxy
 
 import (
+	"io"
+	"log"
 	"net"
 	"net/http"
 	"net/http/httptest"
@@ -48,7 +50,7 @@ func TestAnUpstreamOnAUnixSocket(t *testing.T) {
 
 func TestAnUpstreamOverTLS(t *testing.T) {
 	back := httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { send(w, r.Proto) }))
-	back.Config.ErrorLog = discardLog
+	back.Config.ErrorLog = log.New(io.Discard, "", 0)
 	back.StartTLS()
 	defer back.Close()
 	f := newFront(t, back.URL, func(cfg *Config, _ *httptest.Server) {

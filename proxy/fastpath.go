@@ -3,6 +3,7 @@ package proxy
 import (
 	"bytes"
 	"errors"
+	"net"
 	"net/http"
 	"time"
 
@@ -21,12 +22,11 @@ func (x *exchange) prepareFastPath(reply *http.Response) *relay.Stream {
 	if bytes.HasSuffix(t.receiver.unread(), []byte("\r\n"+lastChunk+"\r\n")) {
 		return nil // it is over already
 	}
-	from, plain := t.conn.socket.(*relay.Socket)
 	to := client.Socket()
-	if !plain || to == nil || !t.sender.finished() {
+	if to == nil || !t.sender.finished() {
 		return nil
 	}
-	stream, _ := relay.Prepare(from, to) // the portable path needs nothing that could be lacking
+	stream, _ := relay.Prepare(t.conn.socket, to) // the portable path needs nothing that could be lacking
 	return stream
 }
 
@@ -100,7 +100,7 @@ func (f *fastReply) End(result relay.Result) {
 	f.client.Release(whole && f.chunked)
 }
 
-func (f *fastReply) returnUpstream(socket *relay.Socket) {
+func (f *fastReply) returnUpstream(socket net.Conn) {
 	pool := f.proxy.conns
 	c := pool.newConn()
 	if socket == nil {

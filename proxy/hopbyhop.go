@@ -7,14 +7,14 @@ import (
 )
 
 // hopByHop are the headers that describe one connection, whether or not
-// Connection names them. ReverseProxy drops them from requests and final replies only.
+// Connection names them.
 var hopByHop = [...]string{
 	"Connection", "Keep-Alive", "Proxy-Authenticate", "Proxy-Authorization", "Proxy-Connection",
 	"Te", "Trailer", "Transfer-Encoding", "Upgrade",
 }
 
 func dropHopByHop(h http.Header) {
-	for name := range connectionOptions(h["Connection"]) {
+	for name := range options(h["Connection"]) {
 		h.Del(name)
 	}
 	for _, name := range hopByHop {
@@ -22,8 +22,8 @@ func dropHopByHop(h http.Header) {
 	}
 }
 
-// connectionOptions yields what the values of a Connection header name.
-func connectionOptions(values []string) iter.Seq[string] {
+// options yields the items of a header whose values are lists.
+func options(values []string) iter.Seq[string] {
 	return func(yield func(string) bool) {
 		for _, value := range values {
 			for option := range strings.SplitSeq(value, ",") {
@@ -35,8 +35,10 @@ func connectionOptions(values []string) iter.Seq[string] {
 	}
 }
 
-func connectionNames(h http.Header, name string) bool {
-	for option := range connectionOptions(h["Connection"]) {
+func connectionNames(h http.Header, name string) bool { return hasOption(h["Connection"], name) }
+
+func hasOption(values []string, name string) bool {
+	for option := range options(values) {
 		if strings.EqualFold(option, name) {
 			return true
 		}

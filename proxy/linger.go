@@ -56,7 +56,7 @@ func (x *exchange) endReplyAndDrain(trailer http.Header) {
 	if x.in.ProtoAtLeast(1, 1) {
 		_, _ = conn.Write(endOfChunks(trailer))
 	}
-	if half, ok := unwrap[interface{ CloseWrite() error }](conn); ok {
+	if half, ok := unwrap[halfCloser](conn); ok {
 		_ = half.CloseWrite()
 	}
 	_, _ = io.Copy(io.Discard, conn)

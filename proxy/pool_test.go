@@ -30,7 +30,7 @@ func TestIdleConnectionsAreClosedBeforeAnEngineWouldCloseThem(t *testing.T) {
 			return ours, nil
 		}
 		for range streams { // each gets a new connection, since the others are cooling down
-			reply, err := p.RoundTrip(must(http.NewRequest(http.MethodGet, upstream.String(), nil)))
+			reply, err := p.roundTrip(must(http.NewRequest(http.MethodGet, upstream.String(), nil)), nil)
 			if err != nil {
 				t.Fatal(err)
 			}

@@ -16,10 +16,7 @@ import (
 	"crypto/tls"
 	"errors"
 	"fmt"
-	"io"
-	"log"
 	"net/http"
-	"net/http/httputil"
 	"net/url"
 	"strings"
 	"time"
@@ -91,50 +88,44 @@ func New(cfg Config) (*Proxy, error) {
 // Close closes the idle connections to the upstream, and keeps no more.
 func (p *Proxy) Close() { p.conns.close() }
 
-// ServeHTTP forwards one request. Like [httputil.ReverseProxy], it panics with
+// ServeHTTP forwards one request. Like [net/http/httputil.ReverseProxy], it panics with
 // [http.ErrAbortHandler] to break the transfer when the upstream does.
 //
 // To cut requests short at shutdown, cancel their context with the cause
 // [http.ErrServerClosed].
 func (p *Proxy) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	x := &exchange{proxy: p, client: w, in: r, tap: new(guardedTap)}
-	x.interim.client, x.interim.allowed = w, r.ProtoAtLeast(1, 1)
 	x.tap.open(&p.cfg, r, time.Now())
 	defer func() { x.tap.end(errHandlerPanicked, time.Now()) }()
 
 	reply, err := x.send()
 	switch {
 	case err != nil:
-		x.sendError(err)
-	case reply != nil:
+	case reply.StatusCode != http.StatusSwitchingProtocols:
 		x.forward(reply)
-	default: // a tunnel, which has closed
-		x.tap.end(nil, time.Now())
+	default:
+		if err = x.runTunnel(reply); err == nil {
+			x.tap.end(nil, time.Now())
+		}
+	}
+	if err != nil {
+		x.sendError(err)
 	}
 }
 
-var (
-	errHandlerPanicked = errors.New("the handler panicked")
-	errHandled         = errors.New("the reply is relayed by the exchange")
-	discardLog         = log.New(io.Discard, "", 0)
-)
+var errHandlerPanicked = errors.New("the handler panicked")
 
 // An exchange is one request and its reply.
 type exchange struct {
-	proxy   *Proxy
-	client  http.ResponseWriter
-	interim interimWriter
-	in      *http.Request
-	tap     *guardedTap
-	upload  upload
-	filter  Filter
+	proxy  *Proxy
+	client http.ResponseWriter
+	in     *http.Request
+	tap    *guardedTap
+	upload upload
+	filter Filter
 }
 
-// send returns the upstream's reply, or nil after an upgraded connection.
-//
-// ReverseProxy cleans the headers, passes 1xx replies on and runs tunnels. The
-// body is taken from it, because its fixed buffer would have to be either large
-// for every open stream or small enough to split events.
+// send returns the upstream's final reply.
 func (x *exchange) send() (reply *http.Response, err error) {
 	if x.in.ContentLength != 0 {
 		x.upload.source, x.upload.tap = x.in.Body, x.tap
@@ -146,43 +137,16 @@ func (x *exchange) send() (reply *http.Response, err error) {
 	// HTTP/2 is always full duplex and says so with an error.
 	_ = http.NewResponseController(x.client).EnableFullDuplex()
 
-	var body io.ReadCloser
-	forwarder := httputil.ReverseProxy{
-		Rewrite:   x.rewrite,
-		Transport: x,
-		ErrorLog:  discardLog,
-		ModifyResponse: func(r *http.Response) error {
-			if r.StatusCode == http.StatusSwitchingProtocols {
-				if err := x.acceptSwitch(r); err != nil {
-					return err
-				}
-				body = r.Body
-				x.tap.call(func(t Tap) { t.ReplyHeader(r.StatusCode, r.Header, time.Now()) })
-				return nil
-			}
-			reply, body, r.Body = r, r.Body, http.NoBody
-			return errHandled
-		},
-		ErrorHandler: func(_ http.ResponseWriter, _ *http.Request, cause error) { err = cause },
-	}
-	forwarder.ServeHTTP(&x.interim, x.in)
-	if reply == nil {
-		if body != nil {
-			_ = body.Close() // ReverseProxy closes a tunnel later, or on some errors never
-		}
-		return nil, err
-	}
-	reply.Body = body
-	return reply, nil
-}
-
-// RoundTrip implements [http.RoundTripper].
-func (x *exchange) RoundTrip(out *http.Request) (reply *http.Response, err error) {
 	if edit := x.proxy.cfg.Edit; edit != nil {
-		reply, x.filter, err = edit(out, x.proxy.conns)
+		reply, x.filter, err = edit(x.outgoing(), x)
 		return reply, err
 	}
-	return x.proxy.conns.RoundTrip(out)
+	return x.RoundTrip(x.outgoing())
+}
+
+// RoundTrip is the upstream as an [Editor] sees it.
+func (x *exchange) RoundTrip(out *http.Request) (*http.Response, error) {
+	return x.proxy.conns.roundTrip(out, x.forwardInterim)
 }
 
 // classifyError says what caused an error on the upstream's side: a shutdown, the

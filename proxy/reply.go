@@ -22,6 +22,7 @@ var copyBuffers = sync.Pool{New: func() any { return new([64 << 10]byte) }}
 // forward gives the upstream's reply to the client.
 func (x *exchange) forward(reply *http.Response) {
 	defer reply.Body.Close()
+	dropHopByHop(reply.Header)
 	x.tap.call(func(t Tap) { t.ReplyHeader(reply.StatusCode, reply.Header, time.Now()) })
 	announced := x.writeHeader(reply)
 	if stream := x.prepareFastPath(reply); stream != nil {

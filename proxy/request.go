@@ -6,9 +6,7 @@ import (
 	"io"
 	"net"
 	"net/http"
-	"net/http/httputil"
 	"net/url"
-	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -35,12 +33,16 @@ func (x *exchange) checkRequest() error {
 	return nil
 }
 
-func (x *exchange) rewrite(r *httputil.ProxyRequest) {
-	in, out, p := r.In, r.Out, x.proxy
+// outgoing returns the request that the upstream gets.
+func (x *exchange) outgoing() *http.Request {
+	in, p := x.in, x.proxy
+	out := new(*in) // with the same Trailer, which is filled when the body ends
+	if out.Close, out.Header = false, in.Header.Clone(); out.Header == nil {
+		out.Header = make(http.Header)
+	}
 	out.URL = &url.URL{
 		Scheme: p.base.Scheme, Host: p.base.Host,
-		Path: strings.TrimRight(p.base.Path, "/") + in.URL.Path,
-		// ReverseProxy has dropped the parameters that it cannot parse.
+		Path:     strings.TrimRight(p.base.Path, "/") + in.URL.Path,
 		RawQuery: in.URL.RawQuery, ForceQuery: in.URL.ForceQuery,
 	}
 	// RawPath is set whenever the client's spelling is not net/url's. Only
@@ -53,25 +55,26 @@ func (x *exchange) rewrite(r *httputil.ProxyRequest) {
 	if !p.cfg.PreserveHost {
 		out.Host = ""
 	}
-	if !x.interim.allowed { // the client could not be sent the 101
-		delete(out.Header, "Connection")
-		delete(out.Header, "Upgrade")
-	}
 
-	for _, name := range [...]string{"Forwarded", "X-Forwarded-For", "X-Forwarded-Host", "X-Forwarded-Proto"} {
-		if values, ok := in.Header[name]; ok && !connectionNames(in.Header, name) {
-			out.Header[name] = values
-		}
+	dropHopByHop(out.Header)
+	if hasOption(in.Header["Te"], "trailers") {
+		out.Header.Set("Te", "trailers")
+	}
+	if protocol := x.askedProtocol(); protocol != "" {
+		out.Header["Connection"], out.Header["Upgrade"] = []string{"Upgrade"}, []string{protocol}
+	}
+	if _, ok := out.Header["User-Agent"]; !ok {
+		out.Header["User-Agent"] = nil // or net/http would give its own
 	}
 	if client, _, err := net.SplitHostPort(in.RemoteAddr); err == nil {
-		hops := append(slices.Clip(out.Header["X-Forwarded-For"]), client)
+		hops := append(out.Header["X-Forwarded-For"], client)
 		out.Header["X-Forwarded-For"] = []string{strings.Join(hops, ", ")}
 	}
 
-	if out.Body != nil {
+	if out.Body = nil; x.upload.source != nil {
 		out.Body = &x.upload
-		out.Trailer = in.Trailer // the map that is filled when the body ends
 	}
+	return out
 }
 
 // upload is the client's body as the upstream's connection reads it.

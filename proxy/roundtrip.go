@@ -5,15 +5,13 @@ import (
 	"context"
 	"io"
 	"net/http"
-	"net/http/httptrace"
-	"net/textproto"
 	"strings"
 	"sync/atomic"
 )
 
-// RoundTrip implements [http.RoundTripper], and reads the reply in the caller's goroutine.
+// roundTrip is as [http.RoundTripper] has it, and reads the reply in the caller's goroutine.
 // It sends a request again only if a connection that had been idle took none of it.
-func (p *pool) RoundTrip(r *http.Request) (*http.Response, error) {
+func (p *pool) roundTrip(r *http.Request, onInterim func(*http.Response)) (*http.Response, error) {
 	ctx := r.Context()
 	for c := p.take(); ; c = nil {
 		if c == nil {
@@ -24,7 +22,7 @@ func (p *pool) RoundTrip(r *http.Request) (*http.Response, error) {
 		}
 		t := &trip{pool: p, conn: c, receiver: newReceiver(c), stopContext: context.AfterFunc(ctx, c.discard)}
 		t.sender.start(c, r)
-		reply, err := t.readReply(r)
+		reply, err := t.readReply(r, onInterim)
 		if err == nil {
 			return reply, nil
 		}
@@ -53,7 +51,7 @@ type trip struct {
 	released atomic.Bool
 }
 
-func (t *trip) readReply(r *http.Request) (*http.Response, error) {
+func (t *trip) readReply(r *http.Request, onInterim func(*http.Response)) (*http.Response, error) {
 	for {
 		reply, err := t.receiver.readHead(r)
 		if err != nil {
@@ -68,11 +66,7 @@ func (t *trip) readReply(r *http.Request) (*http.Response, error) {
 		if status == http.StatusContinue {
 			t.sender.decide(true)
 		}
-		if trace := httptrace.ContextClientTrace(r.Context()); trace != nil && trace.Got1xxResponse != nil {
-			if err := trace.Got1xxResponse(status, textproto.MIMEHeader(reply.Header)); err != nil {
-				return nil, err
-			}
-		}
+		onInterim(reply)
 	}
 }
 

@@ -4,12 +4,13 @@ import (
 	"bufio"
 	"io"
 	"net/http"
+	"runtime"
 	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
 
-	"github.com/tpsproxy/tpsproxy/proxy/internal/relay"
+	"github.com/tpsproxy/tpsproxy/internal/common/socket"
 )
 
 const (
@@ -49,16 +50,26 @@ func (s *sender) start(c *conn, r *http.Request) {
 	}
 	if strings.EqualFold(r.Header.Get("Expect"), "100-continue") {
 		s.proceed = make(chan bool, 1)
-	} else if socket, ok := c.socket.(*relay.Socket); ok && r.ContentLength > 0 {
-		socket.JoinNextWrite() // the head, with the start of the body
+	} else if r.ContentLength > 0 {
+		socket.JoinNextWrite(c.socket) // the head, with the start of the body
 	}
 	withBody := *r
 	s.body, withBody.Body = r.Body, io.NopCloser(readerFunc(s.readBody))
 	go func() {
+		growStack()
 		if s.send(&withBody); s.bodyBegun.Load() {
 			_ = r.Body.Close() // one that is untouched may be sent again
 		}
 	}()
+}
+
+// growStack gives a new goroutine the stack that sending needs. Growing it later, with many
+// frames to move, took a tenth of a short request's time.
+//
+//go:noinline
+func growStack() {
+	var frame [4 << 10]byte
+	runtime.KeepAlive(&frame)
 }
 
 // send leaves a failed write for the reader of the reply to find, since an upstream that

@@ -3,6 +3,7 @@ package proxy
 import (
 	"errors"
 	"io"
+	"net"
 	"sync/atomic"
 	"syscall"
 	"time"
@@ -37,7 +38,7 @@ type rawSocket interface {
 	io.Closer
 }
 
-func (w *ackWatch) init(s socket, d *dialer) {
+func (w *ackWatch) init(s net.Conn, d *dialer) {
 	if tcp, ok := s.(rawSocket); ok && d.network == "tcp" {
 		w.tcp, w.limit, w.timer = tcp, d.maxSilence, time.AfterFunc(d.maxSilence, w.check)
 		w.timer.Stop()

@@ -8,6 +8,8 @@ import (
 	"net/http"
 	"syscall"
 	"time"
+
+	"github.com/tpsproxy/tpsproxy/internal/common/socket"
 )
 
 const (
@@ -33,13 +35,14 @@ type acceptor struct {
 func (a acceptor) Accept() (net.Conn, error) {
 	s := a.server
 	s.makeRoomForExcess()
-	socket, onSpare, err := s.accept()
+	accepted, onSpare, err := s.accept()
 	if err != nil {
 		return nil, err
 	}
-	c := &conn{Conn: socket, socket: socket, server: s, since: time.Now(), onSpare: onSpare}
+	plain := socket.Wrap(accepted)
+	c := &conn{Conn: plain, socket: plain, server: s, since: time.Now(), onSpare: onSpare}
 	if s.cfg.TLS != nil {
-		c.Conn = tls.Server(socket, s.cfg.TLS)
+		c.Conn = tls.Server(plain, s.cfg.TLS)
 	}
 	s.mu.Lock()
 	s.conns[c], c.excess = struct{}{}, s.excess.PushBack(c)
@@ -52,11 +55,11 @@ func (a acceptor) Accept() (net.Conn, error) {
 
 // accept goes on when descriptors run out in spite of the limit, as when the process's
 // own is lowered. It then frees one for each connection that is waiting.
-func (s *Server) accept() (socket net.Conn, onSpare bool, err error) {
+func (s *Server) accept() (accepted net.Conn, onSpare bool, err error) {
 	for {
-		socket, err = s.socket.Accept()
+		accepted, err = s.socket.Accept()
 		if !errors.Is(err, syscall.EMFILE) && !errors.Is(err, syscall.ENFILE) {
-			return socket, onSpare, err
+			return accepted, onSpare, err
 		}
 		// Linux gives that error even when no connection is waiting.
 		if !awaitConnection(s.socket, excessTime) || s.dropIdle() {

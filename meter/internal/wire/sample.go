@@ -19,6 +19,9 @@ type Sample struct {
 	kept  []byte
 	total int
 	shift uint // every 2^shift-th block is kept
+	// classes describes the first classified bytes of kept.
+	classes    Text
+	classified int
 }
 
 // Add takes the next piece of a JSON string.
@@ -56,6 +59,7 @@ func (s *Sample) halve() {
 	}
 	s.kept = s.kept[:half]
 	s.shift++
+	s.classes, s.classified = Text{}, 0
 }
 
 // Empty reports whether there was no text.
@@ -66,9 +70,9 @@ func (s *Sample) Size() int { return cap(s.kept) }
 
 // BytesByClass returns the bytes of each class in the whole text, going by the sample.
 func (s *Sample) BytesByClass() (byClass [Classes]float64) {
-	var t Text
-	t.Add(s.kept)
-	for class, n := range t.Bytes {
+	s.classes.Add(s.kept[s.classified:])
+	s.classified = len(s.kept)
+	for class, n := range s.classes.Bytes {
 		byClass[class] = float64(n) * float64(s.total) / float64(max(len(s.kept), 1))
 	}
 	return byClass

@@ -8,8 +8,11 @@ import (
 	"runtime"
 	"slices"
 	"sync"
+	"unsafe"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/tpsproxy/tpsproxy/internal/common/socket"
 )
 
 const (
@@ -114,11 +117,20 @@ func (l *loop) run() {
 			}
 			if served += len(ready); served >= maxBatch {
 				served = 0
-				yield()
+				socket.WakeMonitor()
 				runtime.Gosched()
 			}
 		}
 	})
+}
+
+// readyEvents does not wait, so like package socket it makes the call directly.
+func readyEvents(epoll int, into []unix.EpollEvent) []unix.EpollEvent {
+	n, _, errno := unix.RawSyscall6(unix.SYS_EPOLL_PWAIT, uintptr(epoll), uintptr(unsafe.Pointer(&into[0])), uintptr(len(into)), 0, 0, 0)
+	if errno != 0 { // only if it is not an open epoll
+		return nil
+	}
+	return into[:n]
 }
 
 func (l *loop) serve(event unix.EpollEvent, space *workspace) {

@@ -8,6 +8,7 @@ package relay
 import (
 	"context"
 	"errors"
+	"net"
 	"net/http"
 	"time"
 )
@@ -49,5 +50,5 @@ type Result struct {
 	Trailer http.Header
 	At      time.Time
 	// Upstream is the connection, if it can carry another request. Otherwise it is closed.
-	Upstream *Socket
+	Upstream net.Conn
 }

@@ -8,20 +8,14 @@ import (
 	"syscall"
 )
 
-// A Socket needs Linux on amd64 or arm64. Here there is none.
-type Socket struct{ net.Conn }
+// Wrap returns c.
+func Wrap(c net.Conn) net.Conn { return c }
 
-// NewSocket returns nil.
-func NewSocket(net.Conn) *Socket { return nil }
-
-// JoinNextWrite is never called.
-func (*Socket) JoinNextWrite() {}
-
-// A Stream needs a Socket.
+// A Stream needs Linux on amd64 or arm64.
 type Stream struct{}
 
 // Prepare fails.
-func Prepare(*Socket, syscall.RawConn) (*Stream, error) { return nil, errors.ErrUnsupported }
+func Prepare(net.Conn, syscall.RawConn) (*Stream, error) { return nil, errors.ErrUnsupported }
 
 // Start is never called.
 func (*Stream) Start(Reply) {}

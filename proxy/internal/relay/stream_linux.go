@@ -9,12 +9,14 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"net"
 	"os"
 	"sync"
 	"syscall"
-	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/tpsproxy/tpsproxy/internal/common/socket"
 )
 
 // maxRead is large, so that an event is not split.
@@ -35,7 +37,7 @@ var workspaces = sync.Pool{New: func() any {
 	w := new(workspace)
 	w.send = func(fd uintptr) {
 		var n int
-		n, w.errno = send(int(fd), w.unsent, 0)
+		n, w.errno = socket.Send(int(fd), w.unsent, 0)
 		w.unsent = w.unsent[n:]
 	}
 	return w
@@ -51,36 +53,25 @@ type Stream struct {
 	upstream int
 	// client stays with Go's poller, which only data from the client would wake.
 	client syscall.RawConn
-	clock  arrivals
+	clock  socket.Clock
 	chunks chunkReader
 	reply  Reply
 	// unfinished is the start of a line of the framing. unsent is what the client has yet to take.
 	unfinished, unsent []byte
 	// over is how the body ended, once it has.
 	over        error
-	source      *Socket // until Start
+	source      *socket.Conn // until Start
 	stopContext func() bool
 }
 
-var errUnacknowledged = errors.New("the request has not been acknowledged")
-
 // Prepare does all that can fail in relaying a reply, whose head has been read from
 // upstream. After an error nothing has changed. Otherwise Start or Discard must follow.
-func Prepare(upstream *Socket, client syscall.RawConn) (*Stream, error) {
-	s := &Stream{upstream: -1, client: client, source: upstream}
-	err := control(upstream.raw, func(fd int) (err error) {
-		// TCP's keep-alive, which is all that notices a vanished upstream here, would not run.
-		if queued, _ := unix.IoctlGetInt(fd, unix.SIOCOUTQ); queued > 0 {
-			return errUnacknowledged
-		}
-		// Closing the first descriptor is the only way to leave Go's poller, which
-		// would wake for each event.
-		s.upstream, err = unix.FcntlInt(uintptr(fd), unix.F_DUPFD_CLOEXEC, 0)
-		return err
-	})
+func Prepare(upstream net.Conn, client syscall.RawConn) (*Stream, error) {
+	fd, err := duplicate(upstream)
 	if err != nil {
 		return nil, err
 	}
+	s := &Stream{upstream: fd, client: client, source: upstream.(*socket.Conn)}
 	if err := s.join(); err != nil {
 		return nil, errors.Join(err, unix.Close(s.upstream))
 	}
@@ -98,7 +89,7 @@ func (s *Stream) Discard() {
 	s.leave()
 }
 
-// Start closes the upstream's Socket, and carries the reply on its connection in the
+// Start closes the upstream's connection, and carries the reply on its socket in the
 // background. The caller must not write to the client until the reply's observer has been
 // told of the end.
 func (s *Stream) Start(reply Reply) {
@@ -106,12 +97,12 @@ func (s *Stream) Start(reply Reply) {
 	defer workspaces.Put(space)
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	start, cut := reply.Start, s.source.cut
-	_, s.clock, s.source = s.source.Close(), s.source.clock, nil
+	start := reply.Start
+	_, s.clock, s.source = s.source.Close(), s.source.Clock(), nil
 	s.running, s.reply, s.reply.Start = true, reply, nil
 	s.stopContext = context.AfterFunc(reply.Context, s.cancel)
 	s.awaitUpstream()
-	if cut {
+	if s.clock.Cut() {
 		// The time of a read is that of its last packet, so the rest of that packet belongs with it.
 		s.read(start, space)
 	} else {
@@ -144,7 +135,7 @@ func (s *Stream) serve(from side, events uint32, space *workspace) {
 // read forwards the upstream's next bytes, after some that were read before.
 func (s *Stream) read(earlier []byte, space *workspace) {
 	have := copy(space.in[:], earlier)
-	n, stamp, errno := receive(s.upstream, space.in[have:])
+	n, errno := socket.Receive(s.upstream, space.in[have:], &s.clock)
 	var err error
 	switch {
 	case errno == unix.EAGAIN:
@@ -152,8 +143,6 @@ func (s *Stream) read(earlier []byte, space *workspace) {
 		err = os.NewSyscallError("read", errno)
 	case n == 0:
 		err = io.ErrUnexpectedEOF
-	default:
-		s.clock.note(stamp, now(), have+n < maxRead)
 	}
 	s.forward(space.in[:have+n], err, space)
 }
@@ -170,14 +159,14 @@ func (s *Stream) forward(in []byte, readErr error, space *workspace) {
 	}
 	unsent, ok := s.write(out, space)
 	if len(data) > 0 {
-		s.reply.Observer.Piece(data, s.clock.time())
+		s.reply.Observer.Piece(data, s.clock.Arrived())
 	}
 	switch {
 	case !ok:
 		s.end(ErrClientGone)
 	case len(unsent) > 0:
 		s.unsent = bytes.Clone(unsent)
-		s.reply.Observer.Blocked(s.clock.advance())
+		s.reply.Observer.Blocked(s.clock.Advance())
 		s.awaitClient()
 	case s.over != nil:
 		s.end(s.over)
@@ -229,7 +218,7 @@ func (s *Stream) resume(space *workspace) {
 
 func (s *Stream) unblock() {
 	s.unsent = nil
-	s.reply.Observer.Unblocked(s.clock.advance())
+	s.reply.Observer.Unblocked(s.clock.Advance())
 }
 
 func (s *Stream) awaitUpstream() { s.await(unix.EPOLLIN, unix.EPOLLRDHUP) }
@@ -249,7 +238,7 @@ func (s *Stream) unregister() {
 }
 
 func (s *Stream) controlClient(op int, events uint32) error {
-	return control(s.client, func(fd int) error { return s.control(op, fd, clientSide, events) })
+	return socket.Control(s.client, func(fd int) error { return s.control(op, fd, clientSide, events) })
 }
 
 // end takes [io.EOF] for a whole body.
@@ -257,9 +246,9 @@ func (s *Stream) end(err error) {
 	if s.running = false; len(s.unsent) > 0 {
 		s.unblock()
 	}
-	result := Result{Trailer: s.chunks.trailer, At: s.clock.time()}
+	result := Result{Trailer: s.chunks.trailer, At: s.clock.Arrived()}
 	if !errors.Is(err, io.EOF) {
-		result = Result{Err: err, At: s.clock.advance()}
+		result = Result{Err: err, At: s.clock.Advance()}
 	}
 	s.unregister()
 	go func() {
@@ -267,23 +256,9 @@ func (s *Stream) end(err error) {
 		if result.Err != nil || s.chunks.surplus {
 			_ = unix.Close(s.upstream) // which is what stops the engine
 		} else if f, err := pollable(s.upstream); err == nil {
-			result.Upstream = newSocket(f)
+			result.Upstream = socket.Wrap(fileConn{f})
 		}
 		s.leave()
 		s.reply.Observer.End(result)
 	}()
-}
-
-func control(socket syscall.RawConn, f func(fd int) error) (err error) {
-	closed := socket.Control(func(fd uintptr) { err = f(int(fd)) })
-	return cmp.Or(closed, err)
-}
-
-// pollable gives a descriptor to Go's poller, or else closes it.
-func pollable(fd int) (*os.File, error) {
-	f := os.NewFile(uintptr(fd), "socket")
-	if err := f.SetReadDeadline(time.Time{}); err != nil {
-		return nil, errors.Join(err, f.Close())
-	}
-	return f, nil
 }
