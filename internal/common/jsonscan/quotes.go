@@ -33,28 +33,38 @@ func (s *Scanner[T]) closingQuote(p []byte, i int) int {
 	}
 }
 
-// pastEscapedQuotes skips text in which no quote can be the closing one, eight
+// pastEscapedQuotes skips text in which no quote can be the closing one, 32
 // bytes at a time: a prompt with one escaped quote tends to have thousands. It
 // starts just after a quote, and never stops just after a backslash.
 func pastEscapedQuotes(p []byte, i int) int {
 	from, rest := i, p[i:]
-	earlier := ^uint64(0) // the last word's notBackslash
-	for len(rest) > 8 {
-		// In these masks only the top bit of each byte means anything.
-		word := binary.LittleEndian.Uint64(rest)
-		notQuote := (word&low7 ^ ones*'"') + low7 | word
-		notBackslash := (word&low7 ^ ones*'\\') + low7 | word
-		afterJustOne := (notBackslash<<16 | earlier>>48) &^ (notBackslash<<8 | earlier>>56)
-		if notQuote|afterJustOne|low7 != ^uint64(0) {
+	earlier := ^uint64(0)
+	for len(rest) > 32 {
+		var a, b, c, d uint64
+		a, earlier = harmless(binary.LittleEndian.Uint64(rest), earlier)
+		b, earlier = harmless(binary.LittleEndian.Uint64(rest[8:]), earlier)
+		c, earlier = harmless(binary.LittleEndian.Uint64(rest[16:]), earlier)
+		d, earlier = harmless(binary.LittleEndian.Uint64(rest[24:]), earlier)
+		if a&b&c&d|low7 != ^uint64(0) {
 			break
 		}
-		earlier, rest = notBackslash, rest[8:]
+		rest = rest[32:]
 	}
 	i = len(p) - len(rest)
 	for i > from && p[i-1] == '\\' {
 		i--
 	}
 	return i
+}
+
+// harmless marks the bytes of a word that are neither a quote with no backslash before it,
+// nor a backslash with one. earlier is the last word's notBackslash. In these masks only
+// the top bit of each byte means anything.
+func harmless(word, earlier uint64) (mask, notBackslash uint64) {
+	notQuote := (word&low7 ^ ones*'"') + low7 | word
+	notBackslash = (word&low7 ^ ones*'\\') + low7 | word
+	unescaped := notBackslash<<8 | earlier>>56
+	return notBackslash ^ (notBackslash^notQuote)&unescaped, notBackslash
 }
 
 // shortStringEnd returns where the string that starts at p[i] ends. It gives up,

@@ -90,10 +90,14 @@ type Text struct {
 
 // Add takes a piece of a JSON string, and returns its length once unescaped.
 func (t *Text) Add(raw []byte) (n int) {
-	for _, c := range raw {
-		first, size := t.escapes.Next(c)
-		if size == 0 {
-			continue
+	inEscape := true // it may be
+	for i := 0; i < len(raw); i++ {
+		first, size := raw[i], 1
+		if inEscape || first == '\\' {
+			first, size = t.escapes.Next(first)
+			if inEscape = size == 0; inEscape {
+				continue
+			}
 		}
 		n += size
 		class := classOf[first]
@@ -112,9 +116,21 @@ func (t *Text) Add(raw []byte) (n int) {
 		default:
 			t.Bytes[class] += size
 		}
-		t.countWords(class)
+		if t.countWords(class); class == Letter {
+			letters := t.addRestOfWord(raw[i+1:])
+			i, n = i+letters, n+letters
+		}
 	}
 	return n
+}
+
+// addRestOfWord is the quick way through the letters that follow a letter, and returns how many it took.
+func (t *Text) addRestOfWord(raw []byte) (letters int) {
+	for limit := min(len(raw), int(longestWord[Letter]-t.run)); letters < limit && classOf[raw[letters]] == Letter; {
+		letters++
+	}
+	t.Bytes[Letter], t.run = t.Bytes[Letter]+letters, t.run+uint8(letters)
+	return letters
 }
 
 func (t *Text) countWords(class Class) {
