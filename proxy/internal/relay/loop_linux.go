@@ -109,14 +109,18 @@ func (l *loop) run() {
 	_ = raw.Read(func(uintptr) (done bool) { // until the file is closed
 		for served := 0; ; {
 			ready := readyEvents(l.epoll, events)
-			if len(ready) == 0 {
-				return false
-			}
 			for _, event := range ready {
-				l.serve(event, space)
+				if l.serve(event, space); len(space.data) >= maxRead {
+					space.showPieces()
+				}
 			}
-			if served += len(ready); served >= maxBatch {
+			switch served += len(ready); {
+			case len(ready) == 0:
+				space.showPieces()
+				return false // an event that has come since wakes Go's poller
+			case served >= maxBatch:
 				served = 0
+				space.showPieces()
 				socket.WakeMonitor()
 				runtime.Gosched()
 			}

@@ -11,6 +11,7 @@ import (
 	"io"
 	"net"
 	"os"
+	"slices"
 	"sync"
 	"syscall"
 
@@ -18,30 +19,6 @@ import (
 
 	"github.com/tpsproxy/tpsproxy/internal/common/socket"
 )
-
-// maxRead is large, so that an event is not split.
-const maxRead = 64 << 10
-
-// A workspace has the buffers for one read. All streams of a loop share one.
-type workspace struct {
-	in, data [maxRead]byte
-	out      []byte
-
-	// The write in progress, and the function that makes it, which is allocated once.
-	unsent []byte
-	errno  unix.Errno
-	send   func(fd uintptr)
-}
-
-var workspaces = sync.Pool{New: func() any {
-	w := new(workspace)
-	w.send = func(fd uintptr) {
-		var n int
-		n, w.errno = socket.Send(int(fd), w.unsent, 0)
-		w.unsent = w.unsent[n:]
-	}
-	return w
-}}
 
 // A Stream is one reply on its way.
 type Stream struct {
@@ -58,6 +35,8 @@ type Stream struct {
 	reply  Reply
 	// unfinished is the start of a line of the framing. unsent is what the client has yet to take.
 	unfinished, unsent []byte
+	// piece is the data of the last read, until the observer has been shown it. A workspace holds it.
+	piece []byte
 	// over is how the body ended, once it has.
 	over        error
 	source      *socket.Conn // until Start
@@ -95,6 +74,7 @@ func (s *Stream) Discard() {
 func (s *Stream) Start(reply Reply) {
 	space := workspaces.Get().(*workspace)
 	defer workspaces.Put(space)
+	defer space.showPieces()
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	start := reply.Start
@@ -134,6 +114,7 @@ func (s *Stream) serve(from side, events uint32, space *workspace) {
 
 // read forwards the upstream's next bytes, after some that were read before.
 func (s *Stream) read(earlier []byte, space *workspace) {
+	s.showPiece()
 	have := copy(space.in[:], earlier)
 	n, errno := socket.Receive(s.upstream, space.in[have:], &s.clock)
 	var err error
@@ -147,9 +128,12 @@ func (s *Stream) read(earlier []byte, space *workspace) {
 	s.forward(space.in[:have+n], err, space)
 }
 
-// forward writes before it shows the data to the observer, so that measuring delays no event of its own stream.
 func (s *Stream) forward(in []byte, readErr error, space *workspace) {
-	n, data, err := s.chunks.read(in, space.data[:0])
+	n, all, err := s.chunks.read(in, space.data)
+	data := all[len(space.data):]
+	if len(data) > 0 {
+		s.piece, space.data, space.unshown = data, all, append(space.unshown, s)
+	}
 	if s.over = cmp.Or(err, readErr); s.over == nil {
 		s.unfinished = append(s.unfinished[:0], in[n:]...)
 	}
@@ -157,19 +141,24 @@ func (s *Stream) forward(in []byte, readErr error, space *workspace) {
 	if s.reply.Filter != nil || s.reply.Unchunked {
 		out = s.reframe(data, space)
 	}
-	unsent, ok := s.write(out, space)
-	if len(data) > 0 {
-		s.reply.Observer.Piece(data, s.clock.Arrived())
-	}
-	switch {
+	switch unsent, ok := s.write(out, space); {
 	case !ok:
 		s.end(ErrClientGone)
 	case len(unsent) > 0:
 		s.unsent = bytes.Clone(unsent)
+		s.showPiece()
 		s.reply.Observer.Blocked(s.clock.Advance())
 		s.awaitClient()
 	case s.over != nil:
 		s.end(s.over)
+	}
+}
+
+// showPiece comes before anything else that the observer is told, or that moves the clock.
+func (s *Stream) showPiece() {
+	if s.piece != nil {
+		s.reply.Observer.Piece(s.piece, s.clock.Arrived())
+		s.piece = nil
 	}
 }
 
@@ -181,7 +170,7 @@ func (s *Stream) reframe(data []byte, space *workspace) []byte {
 		}
 	}()
 	if filter := s.reply.Filter; filter != nil {
-		data = filter(data, s.over != nil)
+		data = filter(slices.Clip(data), s.over != nil)
 	}
 	if s.reply.Unchunked {
 		return data
@@ -243,6 +232,7 @@ func (s *Stream) controlClient(op int, events uint32) error {
 
 // end takes [io.EOF] for a whole body.
 func (s *Stream) end(err error) {
+	s.showPiece()
 	if s.running = false; len(s.unsent) > 0 {
 		s.unblock()
 	}
