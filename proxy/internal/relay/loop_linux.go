@@ -107,23 +107,18 @@ func (l *loop) run() {
 	raw, _ := l.file.SyscallConn() // it fails only for a nil file
 	events := make([]unix.EpollEvent, maxBatch)
 	_ = raw.Read(func(uintptr) (done bool) { // until the file is closed
-		for served := 0; ; {
+		for {
 			ready := readyEvents(l.epoll, events)
 			for _, event := range ready {
 				if l.serve(event, space); len(space.data) >= maxRead {
 					space.showPieces()
 				}
 			}
-			switch served += len(ready); {
-			case len(ready) == 0:
-				space.showPieces()
-				return false // an event that has come since wakes Go's poller
-			case served >= maxBatch:
-				served = 0
-				space.showPieces()
-				socket.WakeMonitor()
-				runtime.Gosched()
+			if space.showPieces(); len(ready) < maxBatch {
+				return false // any event that has come since has woken Go's poller
 			}
+			socket.WakeMonitor()
+			runtime.Gosched()
 		}
 	})
 }
@@ -155,13 +150,10 @@ const (
 	clientSide
 )
 
-// noEvents keeps a socket in the epoll and waits for nothing. An error or a hang-up is
-// reported regardless, and this makes that happen only once.
-const noEvents = unix.EPOLLONESHOT
-
-// control names a socket by its stream's id, since an event may outlive a descriptor.
-// Only adding one can fail while it is open.
+// control has the epoll report each event once, and at once any that holds now. It names
+// a socket by its stream's id, since an event may outlive a descriptor. Only adding
+// a socket can fail while that is open.
 func (s *Stream) control(op, fd int, of side, events uint32) error {
 	key := 2*s.id + uint64(of)
-	return unix.EpollCtl(s.loop.epoll, op, fd, &unix.EpollEvent{Events: events, Fd: int32(key), Pad: int32(key >> 32)})
+	return unix.EpollCtl(s.loop.epoll, op, fd, &unix.EpollEvent{Events: events | unix.EPOLLET, Fd: int32(key), Pad: int32(key >> 32)})
 }

@@ -54,7 +54,7 @@ func Prepare(upstream net.Conn, client syscall.RawConn) (*Stream, error) {
 	if err := s.join(); err != nil {
 		return nil, errors.Join(err, unix.Close(s.upstream))
 	}
-	if err := cmp.Or(s.control(unix.EPOLL_CTL_ADD, s.upstream, upstreamSide, noEvents), s.controlClient(unix.EPOLL_CTL_ADD, noEvents)); err != nil {
+	if err := cmp.Or(s.control(unix.EPOLL_CTL_ADD, s.upstream, upstreamSide, 0), s.controlClient(unix.EPOLL_CTL_ADD, 0)); err != nil {
 		s.Discard()
 		return nil, err
 	}
@@ -81,13 +81,13 @@ func (s *Stream) Start(reply Reply) {
 	_, s.clock, s.source = s.source.Close(), s.source.Clock(), nil
 	s.running, s.reply, s.reply.Start = true, reply, nil
 	s.stopContext = context.AfterFunc(reply.Context, s.cancel)
-	s.awaitUpstream()
 	if s.clock.Cut() {
 		// The time of a read is that of its last packet, so the rest of that packet belongs with it.
 		s.read(start, space)
 	} else {
 		s.forward(start, nil, space)
 	}
+	s.await()
 }
 
 func (s *Stream) cancel() {
@@ -109,6 +109,10 @@ func (s *Stream) serve(from side, events uint32, space *workspace) {
 		s.resume(space)
 	case from == upstreamSide && !blocked:
 		s.read(s.unfinished, space)
+		// No event would announce the bytes that the read left, or a close behind those that it took.
+		if s.clock.Cut() || events != unix.EPOLLIN {
+			s.await()
+		}
 	}
 }
 
@@ -148,7 +152,7 @@ func (s *Stream) forward(in []byte, readErr error, space *workspace) {
 		s.unsent = bytes.Clone(unsent)
 		s.showPiece()
 		s.reply.Observer.Blocked(s.clock.Advance())
-		s.awaitClient()
+		s.await()
 	case s.over != nil:
 		s.end(s.over)
 	}
@@ -201,7 +205,7 @@ func (s *Stream) resume(space *workspace) {
 		s.end(s.over)
 	default:
 		s.unblock()
-		s.awaitUpstream()
+		s.await()
 	}
 }
 
@@ -210,12 +214,16 @@ func (s *Stream) unblock() {
 	s.reply.Observer.Unblocked(s.clock.Advance())
 }
 
-func (s *Stream) awaitUpstream() { s.await(unix.EPOLLIN, unix.EPOLLRDHUP) }
-
-func (s *Stream) awaitClient() { s.await(noEvents, unix.EPOLLRDHUP|unix.EPOLLOUT) }
-
-// await ignores a client's socket that its server has closed. The server ends the context too.
-func (s *Stream) await(upstream, client uint32) {
+// await waits for the client while it is blocked, and else for the upstream. It ignores a
+// client's socket that the server has closed, since the server ends the context too.
+func (s *Stream) await() {
+	if !s.running {
+		return
+	}
+	var upstream, client uint32 = unix.EPOLLIN | unix.EPOLLRDHUP, unix.EPOLLRDHUP
+	if len(s.unsent) > 0 {
+		upstream, client = 0, unix.EPOLLRDHUP|unix.EPOLLOUT
+	}
 	_ = s.control(unix.EPOLL_CTL_MOD, s.upstream, upstreamSide, upstream)
 	_ = s.controlClient(unix.EPOLL_CTL_MOD, client)
 }
