@@ -11,6 +11,12 @@ const (
 	windowSlots  = int64(windowLength / slotLength)
 )
 
+// origin is the start of 1970 with a monotonic reading, so that a step of the wall clock moves no token.
+var origin = func() time.Time {
+	now := time.Now()
+	return now.Add(-time.Duration(now.UnixNano()))
+}()
+
 // A window counts the tokens of the last ten seconds without a lock. A slot
 // holds its own number above a signed count, so one swap renews both.
 type window struct {
@@ -18,7 +24,7 @@ type window struct {
 }
 
 func (w *window) add(n int, at time.Time) {
-	tick := at.UnixNano() / int64(slotLength)
+	tick := int64(at.Sub(origin) / slotLength)
 	slot := w.slot(tick)
 	for {
 		old := slot.Load()
@@ -36,7 +42,7 @@ func (w *window) add(n int, at time.Time) {
 }
 
 func (w *window) rate(now time.Time) float64 {
-	tick, into := now.UnixNano()/int64(slotLength), now.UnixNano()%int64(slotLength)
+	tick, into := int64(now.Sub(origin)/slotLength), now.Sub(origin)%slotLength
 	// Only a part of the oldest slot is still inside.
 	sum := w.count(tick-windowSlots) * (1 - float64(into)/float64(slotLength))
 	for back := range windowSlots {

@@ -46,7 +46,8 @@ func (c *Clock) note(stamp int64, at instant, cut bool) {
 	}
 }
 
-// Arrived returns when the last packet of the last read reached this machine.
+// Arrived returns when the last packet of the last read reached this machine. It is for
+// comparing with other times, since its wall reading follows no step.
 func (c *Clock) Arrived() time.Time { return epoch.Add(c.latest) }
 
 // Cut reports whether the last read filled its buffer, and so may have left part of that packet.
