@@ -53,7 +53,7 @@ soak:
 
 fuzz:
 	for package in $$(go list ./...); do for target in $$(go test -list=^Fuzz $$package | grep ^Fuzz); do \
-		go test -run=^$$ -fuzz=^$$target$$ -fuzztime=$(FUZZTIME) $$package || exit; done; done
+		go test -run=^$$ -fuzz=^$$target$$ -fuzztime=$(FUZZTIME) -fuzzminimizetime=1s $$package || exit; done; done
 
 accuracy:
 	.ci/tools e2e

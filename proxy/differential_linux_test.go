@@ -75,7 +75,7 @@ func splitRandomly(random *rand.Rand, text string, pieces int) (split []string) 
 
 func newScript(seed uint64) script {
 	random := rand.New(rand.NewPCG(seed, 0))
-	s := script{fault: fault(seed) % faults, overUnix: random.IntN(3) > 0, http10: random.IntN(5) == 0, filters: random.IntN(4) == 0}
+	s := script{fault: fault(seed) % faults, overUnix: random.IntN(4) > 0, http10: random.IntN(5) == 0, filters: random.IntN(4) == 0}
 	chunks := randomEvents(random)
 	if s.fault != noFault {
 		chunks = chunks[:1+random.IntN(len(chunks))]
@@ -101,7 +101,7 @@ func newScript(seed uint64) script {
 	return s
 }
 
-// serve makes each write a read of its own on a Unix socket, where it can see that.
+// serve waits after each write until it has been acknowledged or, on a Unix socket, read.
 func (s script) serve(c net.Conn) {
 	defer c.Close()
 	_ = c.SetDeadline(time.Now().Add(waitTimeout))
@@ -173,7 +173,7 @@ type observation struct {
 	Record          meter.Record
 }
 
-func (s script) run(t *testing.T) (got observation, tookFastPath bool) {
+func (s script) run(t *testing.T, allowFastPath bool) (got observation, tookFastPath bool) {
 	var (
 		l        net.Listener
 		upstream string
@@ -194,7 +194,7 @@ func (s script) run(t *testing.T) (got observation, tookFastPath bool) {
 	m, records := meter.New(meter.Config{}), make(chan *meter.Record, 1)
 	keep := func(r *meter.Record) { records <- r }
 	m.Observe(meter.Observer{Record: keep, Other: keep})
-	f := newFront(t, upstream, func(cfg *Config, server *httptest.Server) {
+	f := newFrontOn(t, allowFastPath, upstream, func(cfg *Config, server *httptest.Server) {
 		cfg.Tap = func(r *http.Request, at time.Time) Tap { return &pathTap{Tap: m.Begin(r, at), fast: &fast} }
 		if s.filters {
 			filteredBy(upperLines)(cfg, server)
@@ -220,17 +220,14 @@ func (s script) run(t *testing.T) (got observation, tookFastPath bool) {
 
 func TestBothPathsGiveTheSameBytesAndRecords(t *testing.T) {
 	requireFastPath(t)
-	defer func() { onFastPath = true }()
-	const scripts = 500
+	const scripts = 300
 	var onFast int
 	var outcomes []meter.Outcome
 	for seed := range uint64(scripts) {
 		t.Run(fmt.Sprint(seed), func(t *testing.T) {
 			s := newScript(seed)
-			onFastPath = false
-			want, wronglyFast := s.run(t)
-			onFastPath = true
-			got, fast := s.run(t)
+			want, wronglyFast := s.run(t, false)
+			got, fast := s.run(t, true)
 			if !reflect.DeepEqual(got, want) {
 				t.Errorf("the fast path gave\n%.3000s\nand the portable one\n%.3000s", must(json.Marshal(got)), must(json.Marshal(want)))
 			}

@@ -11,10 +11,12 @@ import (
 	"strings"
 	"testing"
 	"time"
+
+	"github.com/tpsproxy/tpsproxy/internal/server/testpaths"
 )
 
 func requireFastPath(t *testing.T) {
-	if !onFastPath || runtime.GOARCH != "amd64" && runtime.GOARCH != "arm64" {
+	if !testpaths.Fast() || runtime.GOARCH != "amd64" && runtime.GOARCH != "arm64" {
 		t.Skip("it is for the fast path")
 	}
 }

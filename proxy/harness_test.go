@@ -11,31 +11,17 @@ import (
 	"net/http/httptest"
 	"net/url"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
 	"go.uber.org/goleak"
 
 	"github.com/tpsproxy/tpsproxy/internal/server/listener"
+	"github.com/tpsproxy/tpsproxy/internal/server/testpaths"
 )
 
-// onFastPath says that fronts run in the command's own server, where they can.
-var onFastPath bool
-
-func TestMain(m *testing.M) { goleak.VerifyTestMain(bothPaths{m}) }
-
-// bothPaths runs every test on each path.
-type bothPaths struct{ m *testing.M }
-
-func (b bothPaths) Run() int {
-	for _, onFastPath = range []bool{false, true} {
-		if status := b.m.Run(); status != 0 {
-			fmt.Println("on the fast path:", onFastPath)
-			return status
-		}
-	}
-	return 0
-}
+func TestMain(m *testing.M) { goleak.VerifyTestMain(testpaths.Both{M: m}) }
 
 // waitTimeout turns a hang into a failure. No test waits it out to pass.
 const waitTimeout = 30 * time.Second
@@ -50,9 +36,17 @@ type front struct {
 	// These are set if it runs in the command's own server.
 	own      *listener.Server
 	cutShort context.CancelCauseFunc
+	// requests shows the race detector that a request follows its sending. It cannot see that server's reads.
+	requests atomic.Int64
 }
 
 func newFront(t *testing.T, upstream string, options ...func(*Config, *httptest.Server)) *front {
+	t.Helper()
+	return newFrontOn(t, testpaths.Fast(), upstream, options...)
+}
+
+// newFrontOn runs the proxy in the command's own server for the fast path, unless an option needs another.
+func newFrontOn(t *testing.T, fast bool, upstream string, options ...func(*Config, *httptest.Server)) *front {
 	t.Helper()
 	f := &front{Server: httptest.NewUnstartedServer(nil), ended: make(chan *spy, 10_000)}
 	cfg := Config{
@@ -71,7 +65,7 @@ func newFront(t *testing.T, upstream string, options ...func(*Config, *httptest.
 		f.StartTLS()
 		f.client = f.Client()
 		t.Cleanup(f.Close)
-	case onFastPath && !wrapped:
+	case fast && !wrapped:
 		f.startOwnServer(t)
 	default:
 		f.Start()
@@ -91,7 +85,11 @@ func (f *front) startOwnServer(t *testing.T) {
 	}
 	ctx, f.cutShort = context.WithCancelCause(ctx)
 	f.own = listener.New(f.Listener, listener.Config{
-		Handler: f.proxy, Context: ctx, Detach: true, HTTP2: true, HeaderTimeout: waitTimeout, MaxConnections: 10_000, MaxExcess: 1,
+		Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			f.requests.Load()
+			f.proxy.ServeHTTP(w, r)
+		}),
+		Context: ctx, Detach: true, HTTP2: true, HeaderTimeout: waitTimeout, MaxConnections: 10_000, MaxExcess: 1,
 	})
 	f.own.Start(make(chan error, 1))
 	f.URL, f.client = "http://"+f.Listener.Addr().String(), &http.Client{Transport: new(http.Transport)}
@@ -149,6 +147,7 @@ func readRequest(from *bufio.Reader) bool {
 
 // dial sends text on a new connection.
 func (f *front) dial(t *testing.T, text string) (net.Conn, *bufio.Reader) {
+	f.requests.Add(1)
 	c := must(net.Dial("tcp", f.Listener.Addr().String()))
 	t.Cleanup(func() { _ = c.Close() })
 	_ = c.SetDeadline(time.Now().Add(waitTimeout))
@@ -184,6 +183,7 @@ func (f *front) raw(t *testing.T, request string) result {
 }
 
 func (f *front) post(body io.Reader) result {
+	f.requests.Add(1)
 	return collect(f.client.Post(f.URL, "text/plain", body))
 }
 

@@ -47,3 +47,16 @@ func TestIdleConnectionsAreClosedBeforeAnEngineWouldCloseThem(t *testing.T) {
 		}
 	})
 }
+
+func TestAReplyWithNoBodyFreesItsConnectionAtOnce(t *testing.T) {
+	upstream, _ := keepAliveUpstream(t, "HTTP/1.1 204 No Content\r\n\r\n")
+	p := newPool(must(url.Parse(upstream)), nil, 1)
+	defer p.close()
+	for range 2 {
+		reply, err := p.roundTrip(must(http.NewRequest(http.MethodGet, upstream, nil)), nil)
+		if err != nil {
+			t.Fatal(err)
+		}
+		defer reply.Body.Close()
+	}
+}

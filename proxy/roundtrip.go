@@ -79,7 +79,9 @@ func (t *trip) takeBody(reply *http.Response) {
 	t.conn.idleLimit = keepAliveLimit(reply.Header.Get("Keep-Alive"))
 	t.chunked = len(reply.TransferEncoding) > 0 && reply.Body != http.NoBody
 	t.reusable = !reply.Close && !reply.Request.Close && reply.StatusCode >= http.StatusOK
-	t.body, reply.Body = reply.Body, t
+	if t.body, reply.Body = reply.Body, t; t.body == http.NoBody {
+		t.putBack() // before the client has the head, and so can ask again
+	}
 }
 
 func isStream(reply *http.Response) bool {
@@ -100,10 +102,17 @@ func (t *trip) bodyHasArrived() bool {
 
 func (t *trip) Read(p []byte) (int, error) {
 	n, err := t.body.Read(p)
-	if err == io.EOF && t.reusable && t.receiver.buffered.Buffered() == 0 && t.sender.finished() && t.release() {
-		t.pool.put(t.conn)
+	if err == io.EOF {
+		t.putBack()
 	}
 	return n, err
+}
+
+// putBack follows the end of the reply. A connection that it does not take is left to Close.
+func (t *trip) putBack() {
+	if t.reusable && t.receiver.buffered.Buffered() == 0 && t.sender.finished() && t.release() {
+		t.pool.put(t.conn)
+	}
 }
 
 // release takes the connection from the trip, unless it has been closed.

@@ -20,10 +20,11 @@ import (
 
 	"github.com/tpsproxy/tpsproxy/internal/config"
 	"github.com/tpsproxy/tpsproxy/internal/server/handover"
+	"github.com/tpsproxy/tpsproxy/internal/server/testpaths"
 	"github.com/tpsproxy/tpsproxy/meter"
 )
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+func TestMain(m *testing.M) { goleak.VerifyTestMain(testpaths.Both{M: m}) }
 
 // waitTimeout turns a hang into a failure. No test waits it out to pass.
 const waitTimeout = 60 * time.Second
@@ -89,6 +90,9 @@ func spawnWithClock(t *testing.T, clock *fakeClock, stdout io.Writer, words ...s
 		stdin:   strings.NewReader(""), stdout: in.stdout, stderr: in.stderr,
 		now: clock.Now, signals: func() <-chan os.Signal { return in.signals },
 		upgrader: func() (*handover.Upgrader, error) { return nil, nil }, // a process has only one
+	}
+	if !testpaths.Fast() {
+		p.environ = append(p.environ, "TPSPROXY_FAST_PATH=false")
 	}
 	if stdout != nil {
 		p.stdout = stdout

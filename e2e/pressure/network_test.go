@@ -21,7 +21,10 @@ import (
 	"time"
 
 	"github.com/tpsproxy/tpsproxy/e2e/internal/rig"
+	"github.com/tpsproxy/tpsproxy/internal/server/testpaths"
 )
+
+func TestMain(m *testing.M) { os.Exit(testpaths.Both{M: m}.Run()) }
 
 // inOwnNetwork runs the test again in network and mount namespaces of its own,
 // which reach nothing outside. It calls test there, with the path of tpsproxy.

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"os"
 	"slices"
 	"strconv"
 	"strings"
@@ -16,6 +17,7 @@ import (
 	"time"
 
 	"github.com/tpsproxy/tpsproxy/e2e/internal/rig"
+	"github.com/tpsproxy/tpsproxy/internal/server/testpaths"
 	"github.com/tpsproxy/tpsproxy/meter"
 )
 
@@ -26,6 +28,8 @@ var (
 )
 
 const restarts = 4
+
+func TestMain(m *testing.M) { os.Exit(testpaths.Both{M: m}.Run()) }
 
 // A run is a soak in progress.
 type run struct {

@@ -22,8 +22,11 @@ import (
 	"time"
 
 	"github.com/tpsproxy/tpsproxy/e2e/internal/rig"
+	"github.com/tpsproxy/tpsproxy/internal/server/testpaths"
 	"github.com/tpsproxy/tpsproxy/meter"
 )
+
+func TestMain(m *testing.M) { os.Exit(testpaths.Both{M: m}.Run()) }
 
 // events returns the reply to request n. Some are short, and some outlast a start-up.
 func events(n int64) (all []string) {

@@ -17,6 +17,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/tpsproxy/tpsproxy/internal/server/testpaths"
 	"github.com/tpsproxy/tpsproxy/meter"
 )
 
@@ -43,6 +44,9 @@ func StartProxy(t testing.TB, binary string, args ...string) *Proxy {
 	cmd := exec.Command(binary, args...)
 	cmd.Dir = dir
 	cmd.Env = []string{"TPSPROXY_LISTEN=" + listen, "TPSPROXY_ADMIN_LISTEN=" + admin, "TPSPROXY_RECORDS=" + p.RecordsFile}
+	if !testpaths.Fast() {
+		cmd.Env = append(cmd.Env, "TPSPROXY_FAST_PATH=false")
+	}
 	p.Process = Start(t, cmd)
 	AwaitOK(t, p.Admin+"/readyz")
 	return p
