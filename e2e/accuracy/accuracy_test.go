@@ -72,6 +72,11 @@ func (d deviations) report(b *testing.B) {
 // drive has each user send so many requests, and returns their records.
 func drive(b *testing.B, upstream string, users, each int, next func(*rand.Rand) load.Request) []meter.Record {
 	p := rig.StartProxy(b, rig.Binary(b), "-upstream", upstream)
+	sendAll(b, p, users, each, next)
+	return p.Records(b, users*each)
+}
+
+func sendAll(b *testing.B, p *rig.Proxy, users, each int, next func(*rand.Rand) load.Request) {
 	driver := load.NewDriver(p.URL, "", nil)
 	defer driver.Close()
 	sent := make([]uint64, users)
@@ -82,7 +87,6 @@ func drive(b *testing.B, upstream string, users, each int, next func(*rand.Rand)
 			return next(random), time.Duration(random.Int64N(int64(min(users, 100)) * int64(10*time.Millisecond))), sent[user] <= uint64(each)
 		},
 	})
-	return p.Records(b, users*each)
 }
 
 func BenchmarkSimulation(b *testing.B) {

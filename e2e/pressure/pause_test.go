@@ -4,7 +4,6 @@ import (
 	"regexp"
 	"strconv"
 	"sync"
-	"syscall"
 	"testing"
 	"time"
 
@@ -13,27 +12,6 @@ import (
 	"github.com/tpsproxy/tpsproxy/internal/loadtest/sim"
 	"github.com/tpsproxy/tpsproxy/meter"
 )
-
-// stopRepeatedly stops the proxy for 50 ms in every 60 until done is closed, and
-// returns the time between the signals that stopped and continued it.
-func stopRepeatedly(t *testing.T, p *rig.Proxy, done <-chan struct{}) (stopped time.Duration) {
-	signal := func(s syscall.Signal) time.Time {
-		if err := p.Signal(s); err != nil {
-			t.Error(err)
-		}
-		return time.Now()
-	}
-	for {
-		from := signal(syscall.SIGSTOP)
-		time.Sleep(50 * time.Millisecond)
-		stopped += signal(syscall.SIGCONT).Sub(from)
-		select {
-		case <-done:
-			return stopped
-		case <-time.After(10 * time.Millisecond):
-		}
-	}
-}
 
 var pausedSeconds = regexp.MustCompile(`(?m)^tpsproxy_paused_seconds_total (\S+)$`)
 
@@ -60,7 +38,7 @@ func TestAStoppedProxyBlamesNoClient(t *testing.T) {
 		clients.Wait()
 		close(done)
 	}()
-	stopped := stopRepeatedly(t, p, done)
+	stopped := p.StopRepeatedly(t, 50*time.Millisecond, 10*time.Millisecond, done)
 
 	reasons := map[meter.NoRate]int{}
 	for _, r := range p.Records(t, users*each) {

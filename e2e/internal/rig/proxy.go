@@ -78,6 +78,27 @@ func (p *Proxy) Upgrade(t testing.TB) {
 	p.AwaitLog(t, "handed over to the new process", before+1)
 }
 
+// StopRepeatedly stops the proxy and lets it run, in turn, until done is closed. It returns
+// the time between the signals that stopped and continued it.
+func (p *Proxy) StopRepeatedly(t testing.TB, stop, run time.Duration, done <-chan struct{}) (stopped time.Duration) {
+	signal := func(s syscall.Signal) time.Time {
+		if err := p.Signal(s); err != nil {
+			t.Error(err)
+		}
+		return time.Now()
+	}
+	for {
+		from := signal(syscall.SIGSTOP)
+		time.Sleep(stop)
+		stopped += signal(syscall.SIGCONT).Sub(from)
+		select {
+		case <-done:
+			return stopped
+		case <-time.After(run):
+		}
+	}
+}
+
 // Records waits until at least n records have been written, and returns all.
 func (p *Proxy) Records(t testing.TB, n int) []meter.Record {
 	t.Helper()
