@@ -327,3 +327,49 @@ func TestConcurrentRequestsKeepTheirOwnBytes(t *testing.T) {
 	}
 	clients.Wait()
 }
+
+func TestAnEarlyReplyFreesTheUpstreamWhileTheUploadLingers(t *testing.T) {
+	closed := make(chan bool, 1)
+	f := newFront(t, rawUpstream(t, func(c net.Conn, from *bufio.Reader) {
+		must(http.ReadRequest(from))
+		send(c, wholeReply)
+		_, _ = io.Copy(io.Discard, from)
+		closed <- true
+	}))
+	c, from := f.dial(t, "POST / HTTP/1.1\r\nHost: a\r\nContent-Length: 4\r\n\r\nha")
+	checkEqual(t, "the body", collect(http.ReadResponse(from, nil)).body, "ok")
+	receive(t, closed)
+	tap := receive(t, f.ended)
+	send(c, "lf")
+	checkClosed(t, from)
+	tap.mu.Lock()
+	defer tap.mu.Unlock()
+	checkEqual(t, "the request that the tap saw", tap.request.String(), "half")
+}
+
+type closeSpy struct {
+	io.Reader
+	closed chan bool
+}
+
+func (c closeSpy) Close() error {
+	c.closed <- true
+	return nil
+}
+
+func TestAnEditorsBodyIsClosedOnce(t *testing.T) {
+	serving, _ := keepAliveUpstream(t, wholeReply)
+	for _, upstream := range []string{serving, rawUpstream(t, func(net.Conn, *bufio.Reader) {}), "unix:///no/such/socket"} {
+		closed := make(chan bool, 9)
+		f := newFront(t, upstream, func(cfg *Config, _ *httptest.Server) {
+			cfg.Edit = func(r *http.Request, upstream http.RoundTripper) (*http.Response, Filter, error) {
+				r.Body = closeSpy{r.Body, closed}
+				reply, err := upstream.RoundTrip(r)
+				return reply, nil, err
+			}
+		})
+		f.post(strings.NewReader("{}"))
+		receive(t, closed)
+		checkEqual(t, upstream+": further closes", len(closed), 0)
+	}
+}

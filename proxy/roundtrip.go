@@ -17,20 +17,27 @@ func (p *pool) roundTrip(r *http.Request, onInterim func(*http.Response)) (*http
 		if c == nil {
 			var err error
 			if c, err = p.connect(ctx); err != nil {
+				closeBody(r)
 				return nil, err
 			}
 		}
-		t := &trip{pool: p, conn: c, receiver: newReceiver(c), stopContext: context.AfterFunc(ctx, c.discard)}
+		t := &trip{pool: p, conn: c, ctx: ctx, receiver: newReceiver(c), stopContext: context.AfterFunc(ctx, c.discard)}
 		t.sender.start(c, r)
 		reply, err := t.readReply(r, onInterim)
 		if err == nil {
 			return reply, nil
 		}
 		err = cmp.Or(context.Cause(ctx), t.sender.failure(), err)
-		if _ = t.Close(); c.idleSince.IsZero() || ctx.Err() != nil {
+		_ = t.Close()
+		retry := !c.idleSince.IsZero() && ctx.Err() == nil
+		if retry {
+			p.noteFailedReuse(c)
+		}
+		if !t.sender.untouched() {
 			return nil, err
 		}
-		if p.noteFailedReuse(c); !t.sender.untouched() {
+		if !retry {
+			closeBody(r)
 			return nil, err
 		}
 	}
@@ -41,6 +48,7 @@ func (p *pool) roundTrip(r *http.Request, onInterim func(*http.Response)) (*http
 type trip struct {
 	pool        *pool
 	conn        *conn
+	ctx         context.Context
 	sender      sender
 	receiver    *receiver // nil once the body has been read
 	stopContext func() bool
@@ -104,15 +112,18 @@ func (t *trip) Read(p []byte) (int, error) {
 	n, err := t.body.Read(p)
 	if err == io.EOF {
 		t.putBack()
+	} else if err != nil {
+		err = cmp.Or(context.Cause(t.ctx), err)
 	}
 	return n, err
 }
 
-// putBack follows the end of the reply. A connection that it does not take is left to Close.
+// putBack follows the end of the reply. It closes a connection that cannot be used again.
 func (t *trip) putBack() {
-	if t.reusable && t.receiver.buffered.Buffered() == 0 && t.sender.finished() && t.release() {
+	if t.reusable && !t.released.Load() && t.receiver.buffered.Buffered() == 0 && t.sender.finished() && t.release() {
 		t.pool.put(t.conn)
 	}
+	_ = t.Close()
 }
 
 // release takes the connection from the trip, unless it has been closed.
@@ -121,7 +132,7 @@ func (t *trip) release() bool {
 		return false
 	}
 	t.receiver.recycle()
-	t.receiver, t.body, t.chunked, t.reusable = nil, http.NoBody, false, false
+	t.receiver, t.body, t.chunked = nil, http.NoBody, false
 	return true
 }
 

@@ -48,7 +48,7 @@ func (s *sender) start(c *conn, r *http.Request) {
 		s.send(r)
 		return
 	}
-	if strings.EqualFold(r.Header.Get("Expect"), "100-continue") {
+	if r.ProtoAtLeast(1, 1) && strings.EqualFold(r.Header.Get("Expect"), "100-continue") {
 		s.proceed = make(chan bool, 1)
 	} else if r.ContentLength > 0 {
 		socket.JoinNextWrite(c.socket) // the head, with the start of the body
@@ -57,10 +57,16 @@ func (s *sender) start(c *conn, r *http.Request) {
 	s.body, withBody.Body = r.Body, io.NopCloser(readerFunc(s.readBody))
 	go func() {
 		growStack()
-		if s.send(&withBody); s.bodyBegun.Load() {
-			_ = r.Body.Close() // one that is untouched may be sent again
+		if s.send(&withBody); !s.untouched() { // or it may be sent again
+			closeBody(r)
 		}
 	}()
+}
+
+func closeBody(r *http.Request) {
+	if r.Body != nil {
+		_ = r.Body.Close() // it has only been read
+	}
 }
 
 // growStack gives a new goroutine the stack that sending needs. Growing it later, with many
@@ -164,7 +170,7 @@ func (s *sender) failure() error {
 }
 
 // untouched reports whether nobody has seen the request, and its body is unread.
-// The connection must have been closed.
+// Sending must be over, or the connection closed.
 func (s *sender) untouched() bool {
 	s.mu.Lock()
 	written := s.written

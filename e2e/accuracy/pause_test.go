@@ -19,8 +19,13 @@ import (
 // 100 tokens a second. Only the fast path, which has the kernel's times, is held to a bound.
 func BenchmarkStoppedProxy(b *testing.B) {
 	const users, each, tokens = 10, 50, 20
-	for _, fast := range []bool{true, false} {
-		b.Run(fmt.Sprint("fast_path=", fast), func(b *testing.B) {
+	// A request starts while the proxy runs. Only a longer prompt lets its first token come during a stop.
+	for _, c := range []struct {
+		fast         bool
+		promptTokens int
+	}{{true, 1}, {false, 1}, {true, 1500}, {false, 1500}} {
+		fast := c.fast
+		b.Run(fmt.Sprintf("fast_path=%t,prompt=%d", fast, c.promptTokens), func(b *testing.B) {
 			var truths sync.Map
 			_, upstream := rig.StartSimulation(b, sim.Config{
 				Models: []sim.Model{{Name: "m", Step: 10 * time.Millisecond}}, Slots: users, PrefillTPS: 100_000,
@@ -30,8 +35,8 @@ func BenchmarkStoppedProxy(b *testing.B) {
 			done := make(chan struct{})
 			go func() {
 				defer close(done)
-				sendAll(b, p, users, each, func(*rand.Rand) load.Request {
-					return load.Request{Messages: load.Messages("", "Hello"), MaxTokens: tokens, IgnoreEOS: true}
+				sendAll(b, p, users, each, func(random *rand.Rand) load.Request {
+					return load.Request{Messages: load.Messages("", load.Prose(random, c.promptTokens)), MaxTokens: tokens, IgnoreEOS: true}
 				})
 			}()
 			p.StopRepeatedly(b, 50*time.Millisecond, 50*time.Millisecond, done)

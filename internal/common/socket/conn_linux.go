@@ -14,8 +14,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// bulk is the size from which a transfer may be one of many in a row.
-const bulk = 2 << 10
+// longRun is how many bytes may pass one way with no wait before the monitor is woken.
+const longRun = 1 << 20
 
 // A Conn behaves as the connection that it wraps does.
 type Conn struct {
@@ -34,6 +34,15 @@ type transfer struct {
 	n     int
 	flags int
 	errno unix.Errno
+	run   int // bytes since the last wait
+}
+
+// done reports whether the last system call needs no wait.
+func (t *transfer) done() bool {
+	if t.errno == unix.EAGAIN {
+		t.run = 0
+	}
+	return t.errno != unix.EAGAIN
 }
 
 // Wrap returns a [*Conn], or c if that is no plain socket.
@@ -65,7 +74,7 @@ func (c *Conn) Read(p []byte) (int, error) {
 func (c *Conn) tryRead(fd uintptr) bool {
 	t := &c.in
 	t.n, t.errno = Receive(int(fd), t.p, &c.clock)
-	return t.errno != unix.EAGAIN
+	return t.done()
 }
 
 func (c *Conn) Write(p []byte) (int, error) {
@@ -82,12 +91,13 @@ func (c *Conn) tryWrite(fd uintptr) bool {
 		n, t.errno = Send(int(fd), t.p[t.n:], t.flags)
 		t.n += n
 	}
-	return t.errno != unix.EAGAIN
+	return t.done()
 }
 
 // finish returns what package net would have.
 func (c *Conn) finish(t *transfer, op string, err error) (int, error) {
-	if t.p, t.flags = nil, 0; t.n >= bulk {
+	if t.p, t.flags, t.run = nil, 0, t.run+t.n; t.run >= longRun {
+		t.run = 0
 		WakeMonitor()
 	}
 	if err == nil && t.errno == 0 {

@@ -38,57 +38,60 @@ type chunkReader struct {
 	surplus bool
 }
 
-// read appends the data in p to data, and returns how much of p is sound and may be passed
-// on. That never includes the last chunk, after which the error is [io.EOF]. With no error,
-// the rest of p is an unfinished line, and must start the next call's p.
-func (c *chunkReader) read(p, data []byte) (n int, _ []byte, err error) {
-	for n < len(p) {
-		rest := p[n:]
+// read appends the data in p to data. It returns the sound part of p, which may be passed on,
+// having taken all but the digits out of its size lines. That never includes the last chunk,
+// after which the error is [io.EOF]. With no error, unfinished must start the next call's p.
+func (c *chunkReader) read(p []byte, data *[]byte) (sound, unfinished []byte, err error) {
+	sound = p[:0] // which copies nothing until a line has been shortened
+	for len(p) > 0 {
+		var size int
 		switch {
 		case c.remaining > 0:
-			size := int(min(c.remaining, uint64(len(rest))))
-			data, n, c.remaining = append(data, rest[:size]...), n+size, c.remaining-uint64(size)
+			size = int(min(c.remaining, uint64(len(p))))
+			*data, c.remaining = append(*data, p[:size]...), c.remaining-uint64(size)
+			sound = append(sound, p[:size]...)
 		case !c.inChunk:
-			length, err := c.readSize(rest)
-			if length == 0 {
-				return n, data, err
+			var digits []byte
+			if digits, size, err = c.readSize(p); size == 0 {
+				return sound, p, err
 			}
-			n += length
-		case len(rest) < len(crlf):
-			return n, data, nil
-		case !bytes.HasPrefix(rest, crlf):
-			return n, data, fmt.Errorf("%w: a chunk is longer than its size", errFraming)
+			sound = append(append(sound, digits...), crlf...)
+		case len(p) < len(crlf):
+			return sound, p, nil
+		case !bytes.HasPrefix(p, crlf):
+			return sound, p, fmt.Errorf("%w: a chunk is longer than its size", errFraming)
 		default:
-			n, c.inChunk = n+len(crlf), false
+			size, sound, c.inChunk = len(crlf), append(sound, crlf...), false
 		}
+		p = p[size:]
 	}
-	return n, data, nil
+	return sound, nil, nil
 }
 
-// readSize returns the length of the size line that starts p. That is 0 if the line is
-// unfinished or wrong, or is that of the last chunk.
-func (c *chunkReader) readSize(p []byte) (length int, err error) {
+// readSize reads the size line that starts p. Its length is 0 if it is unfinished or wrong,
+// or is that of the last chunk.
+func (c *chunkReader) readSize(p []byte) (digits []byte, length int, err error) {
 	length = bytes.IndexByte(p[:min(len(p), maxLine)], '\n') + 1
 	if length == 0 {
-		return 0, tooLong(p, "a size line")
+		return nil, 0, tooLong(p, "a size line")
 	}
 	line, ok := bytes.CutSuffix(p[:length], crlf)
 	if !ok || bytes.IndexByte(line, '\r') >= 0 {
-		return 0, fmt.Errorf("%w: a size line does not end with one CRLF", errFraming)
+		return nil, 0, fmt.Errorf("%w: a size line does not end with one CRLF", errFraming)
 	}
-	digits, _, _ := bytes.Cut(bytes.TrimRight(line, " \t"), []byte(";"))
+	digits, _, _ = bytes.Cut(bytes.TrimRight(line, " \t"), []byte(";"))
 	size, err := strconv.ParseUint(string(digits), 16, 64)
 	if err != nil || len(digits) > 16 {
-		return 0, fmt.Errorf("%w: a size is not a hexadecimal number", errFraming)
+		return nil, 0, fmt.Errorf("%w: a size is not a hexadecimal number", errFraming)
 	}
 	if size == 0 {
-		return 0, c.readTrailer(p[length-len(crlf):])
+		return nil, 0, c.readTrailer(p[length-len(crlf):])
 	}
 	if c.overhead = max(c.overhead+int64(length)-freeOverhead-2*int64(size), 0); c.overhead > maxOverhead {
-		return 0, fmt.Errorf("%w: it is mostly chunk extensions", errFraming)
+		return nil, 0, fmt.Errorf("%w: it is mostly chunk extensions", errFraming)
 	}
 	c.remaining, c.inChunk = size, true
-	return length, nil
+	return digits, length, nil
 }
 
 // readTrailer takes p from the CRLF of the last chunk's line.

@@ -43,9 +43,8 @@ func decodeInPieces(t *testing.T, body []byte, random *rand.Rand) (got decoded, 
 	)
 	for maxPiece := 1 << random.IntN(14); len(body) > 0; {
 		size := min(1+random.IntN(maxPiece), len(body))
-		in := slices.Concat(unfinished, body[:size])
-		n, more, err := c.read(in, data)
-		data, passed, unfinished, body = more, append(passed, in[:n]...), in[n:], body[size:]
+		sound, rest, err := c.read(slices.Concat(unfinished, body[:size]), &data)
+		passed, unfinished, body = append(passed, sound...), rest, body[size:]
 		switch {
 		case errors.Is(err, io.EOF):
 			return decoded{string(data), true, c.surplus || len(body) > 0, c.trailer}, passed
@@ -84,6 +83,9 @@ func FuzzChunksAreReadAsNetHTTPReadsThem(f *testing.F) {
 		// A client gets all of the data, and an end only if the proxy adds it.
 		if client := decodeWithNetHTTP(t, passed); client.whole || client.data != want.data {
 			t.Errorf("the client reads %+.80v, want an unfinished %.80q", client, want.data)
+		}
+		if !strings.ContainsAny(want.data, "; \t") && bytes.ContainsAny(passed, "; \t") {
+			t.Errorf("%.80q has more than digits in a size line", passed)
 		}
 		if want.whole && !decodeWithNetHTTP(t, append(passed, end...)).whole {
 			t.Errorf("%.80q cannot be ended", passed)

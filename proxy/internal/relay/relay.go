@@ -18,7 +18,7 @@ var ErrClientGone = errors.New("the client has gone")
 
 // A Reply is what a stream needs beside its sockets.
 type Reply struct {
-	// Start is the part of the body that was read with the head.
+	// Start is the part of the body that was read with the head. The stream may change it.
 	Start []byte
 	// Unchunked sends the client the data without its framing.
 	Unchunked bool
@@ -48,7 +48,8 @@ type Result struct {
 	// Otherwise Err is [ErrClientGone], the cause of the context's end, or a fault of the upstream.
 	Err     error
 	Trailer http.Header
-	At      time.Time
+	// At is the present, and not an arrival, since the client has waited until now.
+	At time.Time
 	// Upstream is the connection, if it can carry another request. Otherwise it is closed.
 	Upstream net.Conn
 }

@@ -133,15 +133,15 @@ func (s *Stream) read(earlier []byte, space *workspace) {
 }
 
 func (s *Stream) forward(in []byte, readErr error, space *workspace) {
-	n, all, err := s.chunks.read(in, space.data)
-	data := all[len(space.data):]
+	before := len(space.data)
+	out, unfinished, err := s.chunks.read(in, &space.data)
+	data := space.data[before:]
 	if len(data) > 0 {
-		s.piece, space.data, space.unshown = data, all, append(space.unshown, s)
+		s.piece, space.unshown = data, append(space.unshown, s)
 	}
 	if s.over = cmp.Or(err, readErr); s.over == nil {
-		s.unfinished = append(s.unfinished[:0], in[n:]...)
+		s.unfinished = append(s.unfinished[:0], unfinished...)
 	}
-	out := in[:n]
 	if s.reply.Filter != nil || s.reply.Unchunked {
 		out = s.reframe(data, space)
 	}
@@ -244,9 +244,9 @@ func (s *Stream) end(err error) {
 	if s.running = false; len(s.unsent) > 0 {
 		s.unblock()
 	}
-	result := Result{Trailer: s.chunks.trailer, At: s.clock.Arrived()}
-	if !errors.Is(err, io.EOF) {
-		result = Result{Err: err, At: s.clock.Advance()}
+	result := Result{Err: err, At: s.clock.Advance()}
+	if errors.Is(err, io.EOF) {
+		result.Err, result.Trailer = nil, s.chunks.trailer
 	}
 	s.unregister()
 	go func() {
