@@ -208,3 +208,14 @@ func TestWithNoDescriptorForTheFastPathAStreamTakesThePortableOne(t *testing.T) 
 	send(upstream, chunk("ok")+streamEnd)
 	checkEqual(t, "the body", collect(reply, nil).body, "ok")
 }
+
+// The speed leaves out the tokens of the first piece, so that must hold all that had come by its time.
+func TestWhatCameWithTheHeadIsOnePiece(t *testing.T) {
+	requireFastPath(t)
+	const events, size = 40, 250
+	tap := &timedTap{pieces: make(chan timedPiece, events)}
+	upstream, _ := keepAliveUpstream(t, streamHead+strings.Repeat(chunk(strings.Repeat("x", size)), events))
+	f := newFront(t, upstream, func(cfg *Config, _ *httptest.Server) { cfg.Tap = func(*http.Request, time.Time) Tap { return tap } })
+	f.dial(t, get)
+	checkEqual(t, "the first piece's size", receive(t, tap.pieces).size, events*size)
+}
