@@ -50,7 +50,8 @@ func TestStreamsShareLoopsAndHaveNoGoroutines(t *testing.T) {
 	for _, step := range []struct{ streams, loops int }{{64, 1}, {65, 2}, {400, 3}} {
 		for len(replies) < step.streams {
 			_, from := f.dial(t, get)
-			upstream, reply := u.await(t, from) //nolint:bodyclose // collect closes it
+			upstream, reply := u.await(t, from)
+			defer reply.Body.Close()
 			upstreams, replies = append(upstreams, upstream), append(replies, reply)
 		}
 		awaitGoroutines(t, inServer, 0)
@@ -151,7 +152,7 @@ func TestADrainWaitsForADetachedStream(t *testing.T) {
 	u := newStreamer(t)
 	f := newFront(t, u.url)
 	c, from := f.dial(t, get)
-	upstream, reply := u.await(t, from) //nolint:bodyclose // collect closes it
+	upstream, reply := u.await(t, from)
 	awaitGoroutines(t, inServer, 0)
 	over, cancel := context.WithCancel(t.Context())
 	cancel()
@@ -174,7 +175,8 @@ func TestAShutdownCutsDetachedStreams(t *testing.T) {
 	var replies []*http.Response
 	for _, blocked := range []bool{false, true} {
 		_, from := f.dial(t, get)
-		upstream, reply := u.await(t, from) //nolint:bodyclose // collect closes it
+		upstream, reply := u.await(t, from)
+		defer reply.Body.Close()
 		if replies = append(replies, reply); blocked {
 			receive(t, flood(upstream, floodSize))
 		}

@@ -67,8 +67,7 @@ func (x *exchange) outgoing() *http.Request {
 		out.Header["User-Agent"] = nil // or net/http would give its own
 	}
 	if client, _, err := net.SplitHostPort(in.RemoteAddr); err == nil {
-		hops := append(out.Header["X-Forwarded-For"], client)
-		out.Header["X-Forwarded-For"] = []string{strings.Join(hops, ", ")}
+		out.Header["X-Forwarded-For"] = []string{strings.Join(append(out.Header["X-Forwarded-For"], client), ", ")}
 	}
 
 	if out.Body = nil; x.upload.source != nil {

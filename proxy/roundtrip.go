@@ -3,6 +3,7 @@ package proxy
 import (
 	"cmp"
 	"context"
+	"errors"
 	"io"
 	"net/http"
 	"strings"
@@ -110,7 +111,7 @@ func (t *trip) bodyHasArrived() bool {
 
 func (t *trip) Read(p []byte) (int, error) {
 	n, err := t.body.Read(p)
-	if err == io.EOF {
+	if errors.Is(err, io.EOF) {
 		t.putBack()
 	} else if err != nil {
 		err = cmp.Or(context.Cause(t.ctx), err)

@@ -2,6 +2,8 @@ package proxy
 
 import (
 	"bufio"
+	"cmp"
+	"errors"
 	"io"
 	"net/http"
 	"runtime"
@@ -89,11 +91,13 @@ func (s *sender) send(r *http.Request) {
 	}
 	head.Reset(nil)
 	headWriters.Put(head)
-	writeFailed := s.err != nil
-	if !writeFailed {
-		s.err = err
-	}
-	if close(s.done); err != nil && !writeFailed {
+	writeErr := s.err
+	s.err = cmp.Or(writeErr, err)
+	switch close(s.done); {
+	case err == nil, errors.Is(writeErr, errReplyOver):
+	case writeErr != nil:
+		_ = s.conn.CloseWrite() // if it is not broken, the upstream would wait for the rest
+	default:
 		s.conn.discard()
 	}
 }

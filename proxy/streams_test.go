@@ -56,7 +56,7 @@ func (u *streamer) await(t *testing.T, client *bufio.Reader) (upstream net.Conn,
 // finish ends the next stream, and checks that the client gets it whole.
 func (u *streamer) finish(t *testing.T, f *front, client *bufio.Reader) {
 	t.Helper()
-	upstream, reply := u.await(t, client) //nolint:bodyclose // collect closes it
+	upstream, reply := u.await(t, client)
 	send(upstream, chunk("ok")+streamEnd)
 	if got := collect(reply, nil); got.body != "ok" || got.err != nil {
 		t.Fatalf("got %v, want the body ok", got)
@@ -88,7 +88,7 @@ func TestBothConnectionsAreKeptAfterAStream(t *testing.T) {
 			f := newFront(t, u.url)
 			clock := f.stopClock()
 			c, from := f.dial(t, sends[0])
-			upstream, reply := u.await(t, from) //nolint:bodyclose // collect closes it
+			upstream, reply := u.await(t, from)
 			send(c, sends[1])
 			send(upstream, chunk("first")+streamEnd)
 			checkEqual(t, "the first body", collect(reply, nil).body, "first")
@@ -119,7 +119,7 @@ func TestAnUpstreamThatSendsMoreThanItsReplyIsNotUsedAgain(t *testing.T) {
 	u := newStreamer(t)
 	f := newFront(t, u.url)
 	c, from := f.dial(t, get)
-	upstream, reply := u.await(t, from) //nolint:bodyclose // collect closes it
+	upstream, reply := u.await(t, from)
 	send(upstream, chunk("first")+streamEnd+wholeReply)
 	checkEqual(t, "the first body", collect(reply, nil).body, "first")
 	receive(t, f.ended)
@@ -187,7 +187,7 @@ func TestAPanicInAFilterBreaksOnlyItsReply(t *testing.T) {
 		})(cfg, s)
 	})
 	_, from := f.dial(t, get)
-	upstream, reply := u.await(t, from) //nolint:bodyclose // collect closes it
+	upstream, reply := u.await(t, from)
 	_, other := f.dial(t, get)
 	send(upstream, chunk("bug"))
 	if got := collect(reply, nil); got.err == nil || receive(t, f.ended).cause == nil {
