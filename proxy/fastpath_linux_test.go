@@ -51,8 +51,7 @@ func TestStreamsShareLoopsAndHaveNoGoroutines(t *testing.T) {
 		for len(replies) < step.streams {
 			_, from := f.dial(t, get)
 			upstream, reply := u.await(t, from)
-			defer reply.Body.Close()
-			upstreams, replies = append(upstreams, upstream), append(replies, reply)
+			upstreams, replies = append(upstreams, upstream), append(replies, reply) //nolint:bodyclose // collect closes it
 		}
 		awaitGoroutines(t, inServer, 0)
 		awaitGoroutines(t, inLoop, step.loops)
@@ -176,8 +175,7 @@ func TestAShutdownCutsDetachedStreams(t *testing.T) {
 	for _, blocked := range []bool{false, true} {
 		_, from := f.dial(t, get)
 		upstream, reply := u.await(t, from)
-		defer reply.Body.Close()
-		if replies = append(replies, reply); blocked {
+		if replies = append(replies, reply); blocked { //nolint:bodyclose // collect closes it
 			receive(t, flood(upstream, floodSize))
 		}
 	}
