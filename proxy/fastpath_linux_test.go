@@ -50,7 +50,7 @@ func TestStreamsShareLoopsAndHaveNoGoroutines(t *testing.T) {
 	for _, step := range []struct{ streams, loops int }{{64, 1}, {65, 2}, {400, 3}} {
 		for len(replies) < step.streams {
 			_, from := f.dial(t, get)
-			upstream, reply := u.await(t, from) //nolint:bodyclose // collect closes it
+			upstream, reply := u.await(t, from)                                      //nolint:bodyclose // collect closes it
 			upstreams, replies = append(upstreams, upstream), append(replies, reply) //nolint:bodyclose // collect closes it
 		}
 		awaitGoroutines(t, inServer, 0)
@@ -174,7 +174,7 @@ func TestAShutdownCutsDetachedStreams(t *testing.T) {
 	var replies []*http.Response
 	for _, blocked := range []bool{false, true} {
 		_, from := f.dial(t, get)
-		upstream, reply := u.await(t, from) //nolint:bodyclose // collect closes it
+		upstream, reply := u.await(t, from)            //nolint:bodyclose // collect closes it
 		if replies = append(replies, reply); blocked { //nolint:bodyclose // collect closes it
 			receive(t, flood(upstream, floodSize))
 		}
