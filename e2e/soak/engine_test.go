@@ -9,6 +9,7 @@ import (
 	"net/http"
 	"strconv"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -64,6 +65,8 @@ type engine struct {
 	barrier chan struct{}
 	held    atomic.Int32
 	clients int
+	// headsRead has a channel for each running plan, which is closed when its client has the head.
+	headsRead sync.Map
 }
 
 func (e *engine) start() {
@@ -111,6 +114,10 @@ func (e *engine) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 				_, _ = c.(*net.TCPConn).SetLinger(0), c.Close()
 			}
 			return
+		case i == 0 && n%4 > 0: // a reply that has all come with its head would not take the fast path
+			if read, ok := e.headsRead.Load(n); ok {
+				<-read.(chan struct{})
+			}
 		}
 	}
 }

@@ -152,7 +152,11 @@ func (r *run) request(n int, mayFail bool) error {
 	mayFail = mayFail || p.ending == engineResets
 	request, _ := http.NewRequest(http.MethodPost, r.proxy.URL+"/v1/chat/completions", strings.NewReader(p.request))
 	request.Header.Set("X-Plan", strconv.Itoa(n))
+	headRead := make(chan struct{})
+	r.engine.headsRead.Store(n, headRead)
 	reply, err := r.client.Do(request)
+	r.engine.headsRead.Delete(n)
+	close(headRead)
 	if err != nil {
 		return err // the proxy always answers
 	}
